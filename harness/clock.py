@@ -6,6 +6,8 @@ from functools import lru_cache
 
 SECOND = 1_000_000
 MILLISECOND = 1_000
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 EPOCH = datetime.fromtimestamp(0, UTC)
 
 

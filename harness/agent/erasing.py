@@ -27,7 +27,6 @@ from harness.tools.places import remove_trees
 
 logger = logging.getLogger(__name__)
 
-DAY = 24 * 60 * 60 * clock.SECOND
 AT_ONCE = 200
 RETENTION_CHECK_SECONDS = 3600
 
@@ -55,7 +54,7 @@ class Eraser:
         """Erase the conversations and workflows that have been idle for so long, and count them."""
         if max_age_days <= 0:
             return 0
-        cutoff, erased, skipped = max(1, clock.now() - int(max_age_days * DAY)), 0, 0
+        cutoff, erased, skipped = max(1, clock.now() - int(max_age_days * clock.DAY)), 0, 0
         workflows = list_workflows(self._log.db, tenant, ended_before=cutoff)
         for at in range(0, len(workflows), AT_ONCE):
             erased += await self._erase_idle([(each.tenant, each.id) for each in workflows[at : at + AT_ONCE]], cutoff)

@@ -8,8 +8,10 @@ from litestar.datastructures import State
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from harness.http import (
+    about,
     catalog,
     checkpoints,
+    console,
     control,
     conversations,
     history,
@@ -35,7 +37,7 @@ ROUTES = Router(
     route_handlers=[
         health,
         *(each.ROUTER for each in (runs, control, checkpoints, one_shot, conversations, history, catalog, keys)),
-        *(each.ROUTER for each in (skills, subagents, workflows)),
+        *(each.ROUTER for each in (skills, subagents, workflows, about)),
     ],
 )
 
@@ -43,7 +45,7 @@ ROUTES = Router(
 def create_api(services: Services, timeout_seconds: float, own_hosts: Collection[str]) -> ASGIApp:
     gate = partial(Gate, timeout_seconds=timeout_seconds, own_hosts=own_hosts if services.auth_disabled else None)
     app = Litestar(
-        [ROUTES],
+        [ROUTES, console.ROUTER],
         state=State({"services": services}),
         request_class=Call,
         request_max_body_size=MAX_BODY_BYTES,

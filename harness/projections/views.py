@@ -8,6 +8,7 @@ from harness.projections.runs import RUNS
 from harness.projections.search import SEARCH
 from harness.projections.spend import SPEND
 from harness.projections.transcript import TRANSCRIPT
+from harness.projections.usage import USAGE
 from harness.projections.workflows import WORKFLOWS
 
-VIEWS = (RUNS, TRANSCRIPT, CONVERSATIONS, SEARCH, CHECKPOINTS, SPEND, KEYS, WORKFLOWS, FAMILY)
+VIEWS = (RUNS, TRANSCRIPT, CONVERSATIONS, SEARCH, CHECKPOINTS, SPEND, KEYS, WORKFLOWS, FAMILY, USAGE)
