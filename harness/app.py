@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import os
+import socket
 from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -21,8 +22,18 @@ from harness.agent.runs import Runs
 from harness.agent.starting import Starter
 from harness.agent.subagents import Subagents
 from harness.agent.supervisor import Supervisor
-from harness.agent.world import Defaults, World
-from harness.auth import Keys
+from harness.agent.world import Defaults, NoWorkers, World
+from harness.auth import Keys, OneKey
+from harness.automation.code_search import Sourcegraph
+from harness.automation.cron.jobs import OwnJobs
+from harness.automation.cron.remote import RemoteJobs, RemoteRuns
+from harness.automation.cron.runs import OwnRuns
+from harness.automation.cron.scheduler import Scheduler
+from harness.automation.cron.tools import cron_tools
+from harness.automation.peer import Peer
+from harness.automation.relay.hub import Hub
+from harness.automation.webhooks.callbacks import Callbacks
+from harness.automation.webhooks.threads import Threads
 from harness.catalog.service import Catalog
 from harness.catalog.shelves import Shelves
 from harness.errors import StartupError
@@ -31,6 +42,7 @@ from harness.events.fact import DEFAULT_TENANT
 from harness.events.log import open_log
 from harness.http.api import create_api
 from harness.http.call import Services
+from harness.http.cron import scheduler_routes
 from harness.http.server import listen, serving
 from harness.projections.views import VIEWS
 from harness.providers.fake import Fake, load_turns
@@ -55,11 +67,11 @@ from harness.workflows.workflow import Registry, Workflow
 
 logger = logging.getLogger(__name__)
 
-TOOL_THREADS = 64
+OWN_CRON_TOOLS = cron_tools()
 
 
-def standard_tools(registry: Registry) -> dict[str, Tool]:
-    return by_name([*BUILTIN, *RUN_TOOLS, *DELEGATION_TOOLS, *workflow_tools(registry)])
+def standard_tools(registry: Registry, cron: Sequence[Tool] = OWN_CRON_TOOLS) -> dict[str, Tool]:
+    return by_name([*BUILTIN, *RUN_TOOLS, *DELEGATION_TOOLS, *workflow_tools(registry), *cron])
 
 
 def own_tools(settings: Settings) -> dict[str, Tool]:
@@ -80,11 +92,15 @@ async def open_services(settings: Settings, workflows: Sequence[Workflow] = ()) 
     """Everything but the parts that listen and drive."""
     home = settings.home_path
     scripted = OneRoute(Fake(load_turns(settings.fake_turns_path))) if settings.provider == "fake" else None
-    places = _places(settings)
+    places = make_places(settings)
     registry, sandbox = Registry(), make_sandbox(settings, places.private)
-    tools = standard_tools(registry) | own_tools(settings)
-    load_workflows(registry, workflows, settings.folders, tools, places)
     async with AsyncExitStack() as resources:
+        remote_jobs, cron = None, OWN_CRON_TOOLS
+        if settings.cron_url:
+            scheduler = await resources.enter_async_context(aclosing(Peer(settings.cron_url, settings.cron_api_key)))
+            cron = cron_tools(remote_jobs := RemoteJobs(scheduler))
+        tools = standard_tools(registry, () if "cron" in settings.disabled else cron) | own_tools(settings)
+        load_workflows(registry, workflows, settings.folders, tools, places)
         log = await resources.enter_async_context(open_log(settings.database_path, VIEWS))
         transport = Transport(settings.model_stall_seconds)
         resources.push_async_callback(transport.close)
@@ -95,6 +111,7 @@ async def open_services(settings: Settings, workflows: Sequence[Workflow] = ()) 
         )
         mcp = McpServers(settings.mcp_servers, log, secrets, sandbox, places, settings.mcp_timeout_seconds)
         patience = timedelta(seconds=settings.ask_user_timeout_seconds)
+        hub = Hub(log, settings.worker_stale_seconds)
         world = World(
             log,
             Endings(log),
@@ -108,6 +125,7 @@ async def open_services(settings: Settings, workflows: Sequence[Workflow] = ()) 
             patience,
             settings.tenants,
             settings.networks,
+            NoWorkers() if "relay" in settings.disabled else hub,
         )
         archive = Archive(settings.rollout_path, log) if settings.rollout_path else None
         yield Services(
@@ -120,18 +138,23 @@ async def open_services(settings: Settings, workflows: Sequence[Workflow] = ()) 
             Replays(world, archive),
             Subagents(world),
             Workflows(world, registry),
+            remote_jobs or OwnJobs(log),
+            hub,
+            Threads(world, settings.webhooks),
+            Callbacks(world, secrets),
+            Sourcegraph(settings.sourcegraph_endpoint, settings.sourcegraph_token),
             archive,
             Keys(log),
             providers,
             provider_keys,
             settings.auth_disabled,
             settings.sse_keepalive_seconds,
+            settings.disabled,
         )
 
 
 async def serve(settings: Settings, services: Services, stop: asyncio.Event) -> None:
     """Drive runs and answer requests until `stop` is set, and then drain."""
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(TOOL_THREADS, "tool"))
     if not settings.auth_disabled:
         await services.keys.ensure_admin(settings.home_path / "admin.key")
     api = create_api(services, settings.handler_timeout_seconds, settings.own_hosts)
@@ -142,19 +165,43 @@ async def serve(settings: Settings, services: Services, stop: asyncio.Event) -> 
         chores.append(asyncio.create_task(services.eraser.retain_for(days)))
     supervisor.start()
     (engine := Engine(services.world, services.workflows.registry, settings.drain_seconds)).start()
+    scheduler = Scheduler(services.world, OwnRuns(services.world), settings.jitter)
+    if not (settings.cron_url or "cron" in settings.disabled):
+        scheduler.start()
+    services.callbacks.start()
     async with serving(api, listener):
-        _greet(settings, services, *listener.getsockname()[:2])
+        _greet(settings, services)
+        _say_where(listener)
         await stop.wait()
         logger.info("stopping; tools in flight have %g seconds to finish", settings.drain_seconds)
         services.world.log.end_tails()
-        drained = asyncio.gather(supervisor.drain(settings.drain_seconds), engine.drain())
+        drained = asyncio.gather(
+            supervisor.drain(settings.drain_seconds), engine.drain(), scheduler.drain(settings.drain_seconds)
+        )
+        await services.hub.drain(settings.drain_seconds)
     await drained
+    await services.callbacks.stop()
     for chore in chores:
         chore.cancel()
     await services.world.log.finish()
 
 
-def _places(settings: Settings) -> Places:
+async def serve_cron(settings: Settings, services: Services, server: Peer, stop: asyncio.Event) -> None:
+    """Be only a scheduler, whose runs start on another server."""
+    services = replace(services, keys=OneKey(services.world.log, settings.cron_api_key), auth_disabled=False)
+    api, listener = (
+        create_api(services, settings.handler_timeout_seconds, (), [scheduler_routes()]),
+        listen(*settings.address),
+    )
+    (scheduler := Scheduler(services.world, RemoteRuns(server), settings.jitter)).start()
+    async with serving(api, listener):
+        _say_where(listener)
+        await stop.wait()
+    await scheduler.drain(settings.drain_seconds)
+    await services.world.log.finish()
+
+
+def make_places(settings: Settings) -> Places:
     home = settings.home_path
     try:
         rollouts = [settings.rollout_path] if settings.rollout_path else []
@@ -167,10 +214,14 @@ def _places(settings: Settings) -> Places:
     return places
 
 
-def _greet(settings: Settings, services: Services, host: str, port: int) -> None:
+def _greet(settings: Settings, services: Services) -> None:
     logger.info("workspace %s, log %s", services.world.places.named[DEFAULT_TENANT], settings.database_path)
     if settings.auth_disabled:
         logger.warning("auth is off: whoever can connect is an admin")
     if not settings.provider and not any(map(services.provider_keys.get, settings.providers)):
         logger.warning("no provider has a key: set OPENAI_API_KEY, ANTHROPIC_API_KEY or another's")
+
+
+def _say_where(listener: socket.socket) -> None:
+    host, port = listener.getsockname()[:2]
     logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)

@@ -88,6 +88,11 @@ def _new_token() -> str:
     return TOKEN_PREFIX + secrets.token_urlsafe(32)
 
 
+def prefix_of(token: str) -> str:
+    """It names a key, and is no secret."""
+    return token.removeprefix(TOKEN_PREFIX)[:8]
+
+
 def _digest(token: str) -> str:
     # A token is 256 random bits, so a slow hash would add nothing.
     return sha256(token.encode(errors="replace")).hexdigest()
@@ -146,10 +151,22 @@ class Keys:
 
     async def _register(self, tenant: str, token: str, request: KeyRequest) -> Key:
         key_id = f"key_{uuid4()}"
-        prefix = token.removeprefix(TOKEN_PREFIX)[:8]
         scopes = tuple(dict.fromkeys(request.scopes))
-        created = KeyCreated(request.name, _digest(token), prefix, scopes, request.expires_at)
+        created = KeyCreated(request.name, _digest(token), prefix_of(token), scopes, request.expires_at)
         await self._log.append({key_stream(tenant, key_id): (0, [created])})
         key = key_with_id(self._log.db, key_id)
         assert key is not None
         return key
+
+
+class OneKey(Keys):
+    """For a scheduler of its own, whose one caller is the server."""
+
+    def __init__(self, log: Log, secret: str) -> None:
+        super().__init__(log)
+        self._digest = _digest(secret)
+
+    def authenticate(self, token: str) -> Caller:
+        if not secrets.compare_digest(_digest(token), self._digest):
+            raise HarnessError("unauthorized", "invalid api key")
+        return ANYONE

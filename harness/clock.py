@@ -19,6 +19,10 @@ def to_datetime(moment: int) -> datetime:
     return EPOCH + timedelta(microseconds=moment)
 
 
+def from_datetime(moment: datetime) -> int:
+    return (moment - EPOCH) // timedelta(microseconds=1)
+
+
 def seconds_until(moment: datetime) -> float:
     return max(0.0, (moment - to_datetime(now())).total_seconds())
 

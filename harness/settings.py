@@ -13,19 +13,29 @@ from msgspec import Meta, Struct
 
 from harness.agent.world import Tenant
 from harness.auth import TENANT_ID
+from harness.automation.cron.schedule import Jitter
+from harness.automation.webhooks.signatures import Source
+from harness.automation.webhooks.threads import Hook
 from harness.errors import StartupError
 from harness.events.fact import DEFAULT_TENANT
 from harness.events.messages import Count
 from harness.events.spec import SandboxLevel
+from harness.http.groups import GROUPS
 from harness.providers.catalog import BUILT_IN, BaseUrl, ProviderRow
 from harness.tools.addresses import Network
 from harness.tools.mcp.endpoint import Endpoint
 
 T = TypeVar("T")
 
+OptionalUrl = Annotated[str, Meta(pattern=r"^(https?://[^\s/?#]+[^\s?#]*)?\Z")]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 
-TABLES = ("providers", "tenants", "mcp_servers")
+TABLES = ("providers", "tenants", "mcp_servers", "webhooks")
+WEBHOOK_SECRETS: dict[Source, str] = {
+    "github": "GITHUB_WEBHOOK_SECRET",
+    "slack": "SLACK_SIGNING_SECRET",
+    "linear": "LINEAR_WEBHOOK_SECRET",
+}
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -37,6 +47,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     conversation_retention_days: Annotated[float, Meta(ge=0, le=10**6)] = 0
     auth_disabled: bool = False
     allowed_hosts: str = ""
+    disable: str = ""
 
     provider: str = ""
     model: str = "gpt-4.1-mini"
@@ -62,9 +73,28 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     ask_user_timeout_seconds: Seconds = 24 * 60 * 60
     drain_seconds: Annotated[float, Meta(ge=0, le=10**9)] = 10
 
+    worker_stale_seconds: Seconds = 30
+
+    cron_url: OptionalUrl = ""
+    cron_api_key: str = ""
+    cron_jitter_enabled: bool = False
+    cron_jitter_min_sec: Count = 60
+    cron_jitter_max_sec: Count = 300
+    sourcegraph_endpoint: OptionalUrl = ""
+    sourcegraph_token: str = ""
+
     providers: dict[str, ProviderRow] = msgspec.field(default_factory=BUILT_IN.copy)
     tenants: dict[str, Tenant] = {}
     mcp_servers: dict[str, Endpoint] = {}
+    webhooks: dict[Source, Hook] = {}
+
+    @property
+    def disabled(self) -> list[str]:
+        return _words(self.disable)
+
+    @property
+    def jitter(self) -> Jitter:
+        return Jitter(self.cron_jitter_min_sec, self.cron_jitter_max_sec) if self.cron_jitter_enabled else Jitter()
 
     @property
     def address(self) -> tuple[str, int]:
@@ -152,13 +182,32 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
     for name, row in rows.items():
         if url := given.get(variable := f"{name.upper()}_BASE_URL"):
             row["base_url"] = _convert(url, BaseUrl, variable)
+    for source, variable in WEBHOOK_SECRETS.items():
+        tables["webhooks"].setdefault(source, {}).update({"secret": given[variable]} if variable in given else {})
     settings: Settings = msgspec.structs.replace(
         _convert(config, Settings, str(file)),
         providers=_each(rows, ProviderRow, f"{file}: providers"),
         tenants=_each(tables["tenants"], Tenant, f"{file}: tenants"),
         mcp_servers=_each(tables["mcp_servers"], Endpoint, f"{file}: mcp_servers"),
+        webhooks=_each(tables["webhooks"], Hook, f"{file}: webhooks"),
         **overrides,
     )
+    _check(settings, file)
+    return settings
+
+
+def _check(settings: Settings, file: Path) -> None:
+    for group in set(settings.disabled) - GROUPS.keys():
+        raise StartupError(f"HARNESS_DISABLE: there is no group {group!r}; there are {', '.join(GROUPS)}")
+    if settings.cron_url and not settings.cron_api_key:
+        raise StartupError("HARNESS_CRON_URL needs HARNESS_CRON_API_KEY")
+    if settings.jitter.least_seconds > settings.jitter.most_seconds:
+        raise StartupError("HARNESS_CRON_JITTER_MIN_SEC is more than HARNESS_CRON_JITTER_MAX_SEC")
+    for source, hook in settings.webhooks.items():
+        if source not in WEBHOOK_SECRETS or not TENANT_ID.fullmatch(hook.tenant):
+            raise StartupError(
+                f"{file}: webhooks.{source} must be one of {', '.join(WEBHOOK_SECRETS)}, with a valid tenant"
+            )
     if settings.provider not in ("", "fake", *settings.providers):
         raise StartupError(f"HARNESS_PROVIDER: expected fake or one of {', '.join(settings.providers)}")
     for name, tenant in settings.tenants.items():
@@ -166,7 +215,6 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
             raise StartupError(f"{file}: tenants.{name} is not a valid tenant id")
         if tenant.workspace and not tenant.workspace.startswith(("/", "~")):
             raise StartupError(f"{file}: tenants.{name}.workspace must be an absolute path")
-    return settings
 
 
 def _read_toml(file: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.model import Model
+from tests.support.outside import Service
 from tests.support.server import Server
 from tests.support.tools import use_tool
 
@@ -62,3 +63,15 @@ def root(tmp_path):
 @pytest.fixture
 def use(root):
     return partial(use_tool, root)
+
+
+@pytest.fixture
+def closing():
+    """Closes what it is given when the test ends."""
+    with ExitStack() as opened:
+        yield lambda thing: opened.callback(thing.close) and thing
+
+
+@pytest.fixture
+def service(closing):
+    return closing(Service())

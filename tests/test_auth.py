@@ -9,10 +9,17 @@ from tests.support.model import call, say
 from tests.support.server import PROVIDER_KEY, error_of, results
 from tests.support.waiting import until
 
+SIGNED = ("/v1/webhooks/", "/v1/external/")
+
 
 def every_route(under="/v1", name="x"):
     paths = {re.sub(r"{[^}]+}", name, route.path): route.methods - {"OPTIONS"} for route in ROUTES.routes}
-    return [(method, path) for path, methods in paths.items() for method in sorted(methods) if path.startswith(under)]
+    return [
+        (method, path)
+        for path, methods in paths.items()
+        for method in sorted(methods)
+        if path.startswith(under) and not path.startswith(SIGNED)
+    ]
 
 
 def test_the_first_start_mints_a_private_admin_key_that_lasts(own):

@@ -46,7 +46,7 @@ def test_every_documented_field_is_accepted_when_empty(api, model, fields):
         ({"agent_intent": "chaos"}, "agent_intent"),
         ({"prompt_extensions": {"talents": ["juggling"]}}, "talents"),
         ({"max_cost_usd": -1}, "max_cost_usd"),
-        ({"workspace_type": "vm"}, "needs a remote worker"),
+        ({"workspace_type": "worktree", "worker_labels": {"a": "b"}}, "a run on a worker"),
         ({"workspace_type": "cloud"}, "workspace_type"),
         ({"extra_dirs": ["relative"]}, "extra_dirs"),
         ({"dynamic_rules": [{"id": "a", "content": "b"}] * 51}, "dynamic_rules"),

@@ -106,7 +106,7 @@ def test_the_config_and_tool_examples_load(tmp_path):
     for config in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
         (tmp_path / "config.toml").write_text(config)
         settings = load_settings({"HARNESS_HOME": str(tmp_path)})
-        assert "house" in settings.providers or "acme" in settings.tenants
+        assert "house" in settings.providers or "acme" in (*settings.tenants, settings.webhooks["github"].tenant)
     (tmp_path / "example.py").write_text(re.search(r"```python\n(from harness import tool.*?)```", text, re.DOTALL)[1])
     assert [tool.schema.name for tool in load_tools(tmp_path, [])] == ["order_status"]
 

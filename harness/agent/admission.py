@@ -19,7 +19,7 @@ from harness.catalog.profiles import Entry
 from harness.errors import invalid
 from harness.events.fact import Stream
 from harness.events.messages import Image
-from harness.events.spec import Brief, Permissions, SandboxLevel, Spec
+from harness.events.spec import Brief, Permissions, Placement, SandboxLevel, Spec
 from harness.providers.model import ModelError
 from harness.tools.mcp.endpoint import Endpoint, plain
 
@@ -33,8 +33,7 @@ def make_spec(request: RunRequest, world: World, caller: Caller, run: Stream) ->
     unbuilt, defaults = ("plan_mode", "plan_file", "fork_depth"), world.defaults
     if name := next((name for name in unbuilt if getattr(request, name)), None):
         raise invalid(f"{name} is not supported; leave it out or empty")
-    if request.workspace_type in ("container", "vm"):
-        raise invalid(f"workspace_type {request.workspace_type} needs a remote worker, and this server has none")
+    folder = "" if request.workspace_type in ("container", "vm") else request.workspace_type
     model = request.model or defaults.model
     most = world.grants(run.tenant).most(defaults.sandbox)
     sandbox = min(defaults.sandbox, most.sandbox, key=WIDTH.__getitem__)
@@ -56,7 +55,8 @@ def make_spec(request: RunRequest, world: World, caller: Caller, run: Stream) ->
         max_turns=request.max_turns,
         max_cost_usd=request.max_cost_usd,
         workspace=world.places.workspace_of(run.tenant),
-        workspace_type=request.workspace_type,
+        workspace_type=folder,
+        placement=_placement(request),
         branch=_branch(request.workspace_type, run),
         extra_dirs=_real_folders(request.extra_dirs, caller),
         permissions=_permissions(request.permissions, default_permissions),
@@ -131,6 +131,8 @@ async def admit(spec: Spec, world: World, caller: Caller, tenant: str) -> None:
     for folder in spec.extra_dirs:
         if any(path.is_relative_to(folder) or Path(folder).is_relative_to(path) for path in world.places.state):
             raise invalid(f"extra_dirs: {folder} overlaps the server's state")
+    if spec.placement and (spec.folder_type or spec.extra_dirs or any(each.command for each in spec.mcp_servers)):
+        raise invalid("a run on a worker takes no local or worktree workspace, extra_dirs or MCP server with a command")
     _check_tools(spec, world)
     schemas = {"output_schema": spec.output_schema} | {f"tools: {t.name}": t.parameters for t in spec.client_tools}
     for field, schema in schemas.items():
@@ -195,6 +197,13 @@ def _brief(request: RunRequest, model: str) -> Brief:
         custom=extensions.custom,
         skills=tuple(dict.fromkeys(extensions.skills)),
     )
+
+
+def _placement(request: RunRequest) -> Placement | None:
+    location = request.workspace_type if request.workspace_type in ("container", "vm") else ""
+    if not (location or request.worker_labels or request.worker_trust_tier):
+        return None
+    return Placement(location, request.worker_labels, request.worker_trust_tier or "standard")
 
 
 def _permissions(asked: AskedPermissions, otherwise: Permissions) -> Permissions:

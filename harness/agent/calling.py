@@ -18,7 +18,8 @@ from harness.agent.output_schema import misfit
 from harness.errors import ToolError
 from harness.events import run as ev
 from harness.events.messages import ToolCall
-from harness.tools.output import fit
+from harness.tools.builtin import BUILTIN
+from harness.tools.output import clipped, fit
 from harness.tools.tool import Context, Pending, failure, success
 
 
@@ -102,11 +103,16 @@ async def _call(live: LiveRun, call: ToolCall, *, again: bool = False) -> ev.Too
         live.show([ev.OutputDelta(run.step, call.id, call.name, next(index), content)])
 
     def name_job() -> str:
-        live.record([started := ev.JobStarted(run.step, f"job_{live.run.jobs + 1}")])
+        live.record([started := ev.JobStarted(run.step, live.run.next_job)])
         return started.shell_id
 
     watch = clock.Stopwatch()
     belongings = live.world.belongings[run.id]
     context = RunContext(live.workspace, belongings, live.cancelled, show, name_job, live, call.id, again)
-    outcome = await tool.call(context, call.arguments)
-    return completion(run, call, fit(outcome, run.window, live.workspace), watch.ms())
+    if not run.placed:
+        outcome = fit(await tool.call(context, call.arguments), run.window, live.workspace)
+    elif tool in BUILTIN:
+        outcome = await live.world.relay.call(live.stream.tenant, run, tool, call.arguments, run.window, context)
+    else:
+        outcome = clipped(await tool.call(context, call.arguments), run.window)
+    return completion(run, call, outcome, watch.ms())

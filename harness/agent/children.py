@@ -27,7 +27,7 @@ class Parent(NamedTuple):
 
 def with_defaults_of(parent: Parent, request: RunRequest, profiles_model: str) -> RunRequest:
     spec = parent.spec
-    if request.workspace_type and spec.folder_type:
+    if request.workspace_type and (spec.folder_type or spec.placement):
         raise invalid("the parent has a workspace of its own, which its children share")
     request = replace(request, agent_intent=request.agent_intent or "subagent")
     if request.model or profiles_model:
@@ -49,18 +49,27 @@ def within(parent: Parent, spec: Spec, *, offline: bool = False) -> Spec:
         raise invalid(f"subagents and workflows nest at most {MAX_DEPTH} deep")
     limits = lineage.limits | ({name: above.max_cost_usd} if above.max_cost_usd else {})
     host = name if above.workspace_type else lineage.host
+    own_folder = "" if host or above.placement else spec.workspace_type
+    return replace(
+        limited_by(above, spec, offline=offline),
+        lineage=Lineage((*lineage.ancestors, name), limits, host, above.folder_type),
+        workspace_type=own_folder,
+        branch=spec.branch if own_folder else "",
+        mcp_servers=above.mcp_servers if any(map(is_run, (*lineage.ancestors, name))) else spec.mcp_servers,
+    )
+
+
+def limited_by(above: Spec, spec: Spec, *, offline: bool) -> Spec:
+    """The spec with the other's rights in place of its own."""
     # The caller answers its own tools only for the run that it started.
     declared = {tool.name for tool in above.client_tools}
     inherited = () if spec.named_tools else tuple(each for each in above.named_tools if each not in declared)
     denied = (*spec.denied_tools, *above.denied_tools, *(above.profile.denied_tools if above.profile else ()))
-    own_folder = "" if host else spec.workspace_type
     return replace(
         spec,
-        lineage=Lineage((*lineage.ancestors, name), limits, host, above.folder_type),
         max_cost_usd=min(filter(None, (spec.max_cost_usd, above.max_cost_usd)), default=0.0),
         workspace=above.workspace,
-        workspace_type=own_folder,
-        branch=spec.branch if own_folder else "",
+        placement=above.placement,
         extra_dirs=above.extra_dirs,
         permissions=replace(above.permissions, network=above.permissions.network and not offline),
         rules=tuple(rule for rule in above.rules if rule.pattern.partition("(")[0] not in declared),
@@ -68,7 +77,7 @@ def within(parent: Parent, spec: Spec, *, offline: bool = False) -> Spec:
         allowed_tools=spec.allowed_tools or inherited,
         denied_tools=tuple(each for each in dict.fromkeys(denied) if each not in declared),
         caps=allow_lists(above),
-        mcp_servers=above.mcp_servers if any(map(is_run, (*lineage.ancestors, name))) else spec.mcp_servers,
+        mcp_servers=above.mcp_servers,
         private_mcp_urls=above.private_mcp_urls,
     )
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from harness.agent import summaries
 from harness.agent.compaction import SUMMARIZER, Compacted, compact, cut_keeping
+from harness.agent.once import Once, claimed, claiming
 from harness.agent.output_schema import misfit
 from harness.agent.questions import checked_answers
 from harness.agent.run_tools import with_ids
@@ -46,7 +47,7 @@ class Commands:
     async def stop(self, run_or_workflow: Stream) -> None:
         await self._send(run_or_workflow, lambda inbox: None if inbox.cancelled or inbox.closed else CancelRequested())
 
-    async def steer(self, caller: Caller, run_id: str, message: str) -> None:
+    async def steer(self, caller: Caller, run_id: str, message: str, once: Sequence[Once] = ()) -> None:
         if not message.strip():
             raise invalid("prompt is required")
         snapshot = self._active(caller, run_id, "queued", "running", "waiting_for_user")
@@ -56,7 +57,7 @@ class Commands:
                 raise HarnessError("steering_buffer_full", f"{MAX_UNHEARD_STEERING} messages are already waiting")
             return SteerRequested(message)
 
-        await self._send_while_active(snapshot, command)
+        await self._send_while_active(snapshot, command, once)
 
     async def replace_todos(self, caller: Caller, run_id: str, todos: tuple[Todo, ...]) -> tuple[Todo, ...]:
         todos = with_ids(todos)
@@ -154,23 +155,25 @@ class Commands:
             raise HarnessError("run_not_active", f'run "{run_id}" is {snapshot.found.status}')
         return snapshot
 
-    async def _send_while_active(self, snapshot: Snapshot, command: Callable[[Inbox], Fact]) -> None:
+    async def _send_while_active(
+        self, snapshot: Snapshot, command: Callable[[Inbox], Fact], once: Sequence[Once] = ()
+    ) -> None:
         def if_active(inbox: Inbox) -> Fact:
             if inbox.cancelled or inbox.closed:
                 raise HarnessError("run_not_active", f'run "{snapshot.run.id}" has ended or is ending')
             return command(inbox)
 
-        await self._send(snapshot.found.stream, if_active)
+        await self._send(snapshot.found.stream, if_active, once)
 
-    async def _send(self, run: Stream, command: Callable[[Inbox], Fact | None]) -> None:
+    async def _send(self, run: Stream, command: Callable[[Inbox], Fact | None], once: Sequence[Once] = ()) -> None:
         stream = inbox_of(run)
-        while True:
+        while not claimed(self._log, once):
             inbox = fold_inbox(self._log.read.events(stream))
             if not self._log.read.head(run):
                 raise HarnessError("not_found", f'run "{run.name}" not found')
             with suppress(Conflict):
                 if event := command(inbox):
-                    await self._log.append({stream: (inbox.seq, [event])})
+                    await self._log.append(claiming(once, run.name) | {stream: (inbox.seq, [event])})
                 return
 
 

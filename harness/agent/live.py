@@ -20,7 +20,7 @@ from harness.projections.run_state import Run, evolve, fold_run
 from harness.projections.transcript import Transcript, transcript_of
 from harness.providers.model import Position, Prompt, Route
 from harness.providers.puppet import Puppet
-from harness.tools.tool import Context
+from harness.tools.tool import Context, success
 
 
 class LiveRun:
@@ -34,6 +34,7 @@ class LiveRun:
         self.cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.paused = False
         self._toolbox: Toolbox | None = None
+        self._placed = self.run.placed
         self._prompt: Prompt | None = None
         self._interruption: asyncio.Timeout | None = None
         self.read_inbox()
@@ -70,8 +71,12 @@ class LiveRun:
 
     @property
     def toolbox(self) -> Toolbox:
-        if self._toolbox is None or self._toolbox.in_force is not self.run.in_force:
-            self._toolbox = toolbox_for(self.world, self.stream, self.run)
+        if (
+            self._toolbox is None
+            or self._toolbox.in_force is not self.run.in_force
+            or self._placed is not self.run.placed
+        ):
+            self._toolbox, self._placed = toolbox_for(self.world, self.stream, self.run), self.run.placed
         return self._toolbox
 
     def prompt(self) -> Prompt:
@@ -112,8 +117,15 @@ class LiveRun:
 def toolbox_for(world: World, stream: Stream, run: Run) -> Toolbox:
     """It has no way back to the `LiveRun`, so that a run's memory is freed as it ends."""
     call_remote = partial(_call_remote, world, stream, run.spec)
-    rule_effect = partial(_rule_effect, run.spec, world.places.root_of(run.id, run.spec))
-    return Toolbox(run, world.tools, call_remote, rule_effect, world.patience)
+    root = run.placed.workspace_path if run.placed else world.places.root_of(run.id, run.spec)
+    return Toolbox(run, world.tools, call_remote, partial(_rule_effect, run.spec, root), world.patience)
+
+
+def may_run_unasked(world: World, run: Stream, spec: Spec, command: str) -> bool:
+    """Whether a `bash` call of this command would go straight through."""
+    call = ToolCall("", "bash", success({"command": command}).output)
+    verdict = toolbox_for(world, run, Run(run.name, spec)).screen(call)
+    return not (verdict.blocked or verdict.needs_approval)
 
 
 async def _call_remote(

@@ -10,6 +10,7 @@ from harness.errors import HarnessError
 from harness.events.claims import Claimed, idempotency_stream
 from harness.events.fact import Stream
 from harness.events.log import Log
+from harness.events.writer import Writes
 from harness.projections.family import status_of
 
 
@@ -37,3 +38,7 @@ def claimed(log: Log, claims: Sequence[Once]) -> str:
                 raise HarnessError("gone", "the run that this Idempotency-Key started has been erased")
             return made.run_id
     return ""
+
+
+def claiming(claims: Sequence[Once], run_id: str) -> Writes:
+    return {claim.stream: (0, [Claimed(run_id, claim.request_digest)]) for claim in claims}

@@ -5,6 +5,8 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
+import msgspec
+
 from harness.agent import own_workspace
 from harness.agent.actions import Action, Note, failed
 from harness.agent.live import LiveRun
@@ -13,6 +15,9 @@ from harness.errors import ToolError
 from harness.events import run as ev
 from harness.events.fact import Fact
 from harness.providers.model import ModelError, Route
+from harness.tools.belongings import Belongings
+from harness.tools.tool import Args, Context
+from harness.tools.tool import tool as define_tool
 from harness.tools.workspace import Workspace
 
 AGENTS_FILE = "AGENTS.md"
@@ -23,18 +28,29 @@ OFFERED_AT_FIRST = 60
 
 async def open_run(live: LiveRun) -> Action | None:
     spec = live.run.spec
-    if spec.workspace_type and not live.run.provisioned:
+    if (spec.workspace_type or spec.placement) and not (live.run.provisioned or live.run.placed):
         try:
-            await own_workspace.provision(live)
+            return await _provision(live)
         except (ToolError, OSError) as error:
-            event = ev.ProvisionFailed(0, spec.workspace_type, str(error))
+            kind = (spec.placement.location_type or "worker") if spec.placement else spec.workspace_type
+            event = ev.ProvisionFailed(0, kind, str(error))
             return failed(live.run, f"workspace provisioning failed: {error}", before=[event])
-        return Note([ev.WorkspaceProvisioned(0, spec.workspace_type, live.workspace.root, spec.branch)])
     try:
         async with live.interruptible():
             return Note(await _opening_events(live))
     except (ModelError, ToolError) as error:
         return failed(live.run, str(error))
+    return None
+
+
+async def _provision(live: LiveRun) -> Note | None:
+    if not (spec := live.run.spec).placement:
+        await own_workspace.provision(live)
+        return Note([ev.WorkspaceProvisioned(0, spec.workspace_type, live.workspace.root, spec.branch)])
+    async with live.interruptible():
+        live.record([await live.world.relay.place(live.stream, spec)])
+    # No worker may see a run that a crash could then place elsewhere.
+    await live.journal.commit()
     return None
 
 
@@ -68,7 +84,7 @@ async def _opening_events(live: LiveRun) -> list[Fact]:
     warnings = [ev.PromptWarning(0, "small_context_window", window.warning)] if window.warning else []
     events.append(ev.ProviderResolved(0, spec.called_model, route.provider, window.tokens))
     if not (brief := spec.brief).system_prompt:
-        agents_md, trouble = await read_agents_md(live.workspace)
+        instructions, trouble = await (_workers_agents_md(live) if spec.placement else read_agents_md(live.workspace))
         skills = await find_skills(live.world.catalog.shelves, spec.workspace)
         missing = [name for name in brief.skills if name not in skills.by_name]
         warnings += [*trouble, *(ev.PromptWarning(0, "skill_resolve_failed", f'no skill "{name}"') for name in missing)]
@@ -77,7 +93,7 @@ async def _opening_events(live: LiveRun) -> list[Fact]:
             brief.talents or None,
             tuple(n for n in brief.skills if n not in missing) or None,
         )
-        texts = agents_md, skills.for_prompt(brief.skills, listed=live.toolbox.permits("skill"))
+        texts = instructions, skills.for_prompt(brief.skills, listed=live.toolbox.permits("skill"))
         events.append(ev.PromptResolved(0, brief.intent, brief.profile, False, bool(warnings), *applied, *texts))
     events += warnings
     if remote := await _mcp_tools(live):
@@ -98,6 +114,23 @@ async def read_agents_md(workspace: Workspace) -> tuple[str, list[ev.PromptWarni
         return "", [ev.PromptWarning(0, "agents_md_unread", str(error))]
     cut = ev.PromptWarning(0, "agents_md_cut", f"only {MAX_AGENTS_BYTES} bytes of AGENTS.md are used")
     return agents_text(data), [cut] if len(data) > MAX_AGENTS_BYTES else []
+
+
+@define_tool("reads")
+async def agents_md(context: Context, args: Args) -> tuple[str, list[ev.PromptWarning]]:
+    """For the server to call on a worker."""
+    return await read_agents_md(context.workspace)
+
+
+async def _workers_agents_md(live: LiveRun) -> tuple[str, list[ev.PromptWarning]]:
+    context = Context(live.workspace, Belongings(), live.cancelled, lambda text: None, str)
+    outcome = await live.world.relay.call(live.stream.tenant, live.run, agents_md, "", 16 * MAX_AGENTS_BYTES, context)
+    with suppress(msgspec.DecodeError):
+        text, warnings = msgspec.json.decode(outcome.output, type=tuple[str, list[ev.PromptWarning]])
+        return text[:MAX_AGENTS_BYTES], [
+            ev.PromptWarning(0, each.code[:50], each.message[:500]) for each in warnings[:1]
+        ]
+    raise ToolError(f"the worker cannot be asked for {AGENTS_FILE}: {outcome.error}")
 
 
 def agents_text(data: bytes) -> str:

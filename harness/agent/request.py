@@ -15,15 +15,18 @@ from harness.events.spec import (
     DynamicRule,
     Handoff,
     Intent,
+    Labels,
     McpServer,
     Name,
     PermissionRule,
     PromptProfile,
     SandboxLevel,
     Talent,
+    TrustTier,
 )
 
 Names = Annotated[tuple[Name, ...], Meta(max_length=1000)]
+Url = Annotated[str, Meta(max_length=2000)]
 Rules = Annotated[tuple[PermissionRule, ...], Meta(max_length=200)]
 
 SIGNATURES = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8\xff", "image/gif": b"GIF8", "image/webp": b"RIFF"}
@@ -71,6 +74,7 @@ class RunRequest(Asked, frozen=True):
     conversation_id: Name = ""
     agent_id: Name = ""
     if_busy: Literal["", "queue", "reject", "interrupt"] = ""
+    callback_url: Url = ""
     parent_context_handoff: Handoff | None = None
     initiator_api_key_prefix: Any = None
     """Ignored: a run's comes from the key that started it."""
@@ -96,6 +100,8 @@ class RunRequest(Asked, frozen=True):
     max_cost_usd: Dollars = 0.0
 
     workspace_type: Literal["", "local", "worktree", "container", "vm"] = ""
+    worker_labels: Labels = {}
+    worker_trust_tier: Literal["", TrustTier] = ""
     extra_dirs: Annotated[tuple[str, ...], Meta(max_length=20)] = ()
     permissions: AskedPermissions = AskedPermissions()
     rules: Rules = ()
@@ -114,6 +120,7 @@ class ContinueRequest(Asked, frozen=True):
     prompt: str = ""
     allowed_tools: Names = ()
     permissions: AskedPermissions = AskedPermissions()
+    callback_url: Url = ""
 
 
 def prompt_or_arguments(prompt: str, skill: str, skill_args: str) -> str:

@@ -1,5 +1,6 @@
 """Reading runs, as far as the caller may."""
 
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from harness.auth import Caller
@@ -7,9 +8,10 @@ from harness.errors import HarnessError, invalid
 from harness.events.fact import Fact, Stream
 from harness.events.inbox import inbox_of
 from harness.events.log import Log
-from harness.events.run import DELTAS, RunEnded, RunStarted
+from harness.events.run import DELTAS, RunStarted
 from harness.events.spec import Spec
-from harness.events.tail import Tail
+from harness.events.tail import Tail, Topic
+from harness.projections.checkpoints import find_checkpoints
 from harness.projections.inbox import Inbox, fold_inbox
 from harness.projections.run_info import RunInfo, describe_run, list_runs
 from harness.projections.run_state import Run, evolve, fold_run
@@ -86,10 +88,22 @@ class Runs:
             return None
         return self._log.tail(found.stream, last_seen + 1)
 
-    async def outcome(self, caller: Caller, run_id: str) -> RunInfo:
-        """Wait for the run to end."""
-        with self._log.tail(self.find(caller, run_id).stream) as tail:
-            while page := await tail.next():
-                if page.records and isinstance(page.records[-1].event, RunEnded):
-                    return self.describe(caller, run_id)
-        raise HarnessError("shutting_down", f'the server is stopping; run "{run_id}" goes on at its next start')
+    async def outcome(self, caller: Caller, run_id: str, statuses: Collection[str] = UNFINISHED) -> RunInfo:
+        """Wait while the run has one of these statuses."""
+        run = self.find(caller, run_id).stream
+        await self._wait(run, run, lambda: self.find(caller, run_id).status not in statuses)
+        return self.describe(caller, run_id)
+
+    async def until_it_needs_a_person(self, caller: Caller, run_id: str) -> None:
+        """Or has ended. A subagent that waits counts too."""
+
+        def holds() -> bool:
+            ended = self.find(caller, run_id).status not in UNFINISHED
+            return ended or bool(find_checkpoints(self._log.db, run=run_id, status="pending"))
+
+        run = self.find(caller, run_id).stream
+        await self._wait(run, Topic(run.tenant), holds)
+
+    async def _wait(self, run: Stream, followed: Stream | Topic, holds: Callable[[], bool]) -> None:
+        if not await self._log.wait_until(followed, holds):
+            raise HarnessError("shutting_down", f'the server is stopping; run "{run.name}" goes on at its next start')

@@ -4,18 +4,15 @@ import asyncio
 import os
 from collections.abc import Mapping, Sequence
 
-from harness.agent.live import toolbox_for
+from harness.agent.live import may_run_unasked
 from harness.agent.world import World
 from harness.catalog.expansion import expand
 from harness.catalog.skills import Skill
 from harness.errors import ToolError
 from harness.events.fact import Stream
-from harness.events.messages import ToolCall
 from harness.events.spec import Spec
-from harness.projections.run_state import Run
 from harness.tools.execution import Execution
 from harness.tools.output import Capture
-from harness.tools.tool import success
 
 COMMAND_SECONDS, COMMAND_BYTES = 10, 32 * 1024
 MAX_COMMANDS = 20
@@ -28,15 +25,14 @@ def tools_of(skill: Skill, world: World) -> tuple[str, ...]:
 
 
 async def instructions(world: World, run: Stream, spec: Spec, skill: Skill, arguments: str) -> str:
-    workspace, toolbox = world.workspace_of(run.name, spec), toolbox_for(world, run, Run(run.name, spec))
+    workspace = world.workspace_of(run.name, spec)
     turns = iter(range(MAX_COMMANDS))
 
     async def output_of(command: str, named: Mapping[str, str], words: Sequence[str]) -> str:
-        verdict = toolbox.screen(ToolCall("", "bash", success({"command": command}).output))
-        if verdict.blocked or verdict.needs_approval or next(turns, None) is None:
+        if not may_run_unasked(world, run, spec, command) or next(turns, None) is None:
             return f"[not run, as this run may not do so unasked: {command}]"
         if not os.path.isdir(workspace.root):
-            return f"[not run, as the workspace was not made yet; run it yourself: {command}]"
+            return f"[not run, as the workspace is on a worker or not made yet; run it yourself: {command}]"
         # In the server's environment for the command, a name like LD_PRELOAD would act outside the sandbox.
         variables = [f"{name}={value}" for name, value in named.items() if name.isidentifier()]
         argv = ["env", *variables, "bash", "-c", command, *(words or [""])]
@@ -49,6 +45,9 @@ async def instructions(world: World, run: Stream, spec: Spec, skill: Skill, argu
             execution.stdout.text().strip() if execution.exit_code == 0 else f"[{command} failed: {execution.output}]"
         )
 
+    if spec.placement:
+        text = await expand(skill, arguments, ".", skill.folder, output_of)
+        return f"{text}\n\nThe files of this skill are on the server, out of your reach."
     folder = skill.folder
     if skill.shelf.in_project:
         folder = workspace.root + folder.removeprefix(spec.workspace)

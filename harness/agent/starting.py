@@ -8,15 +8,17 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from harness.agent.admission import admit, continued_spec, images_of, make_spec, with_profile
-from harness.agent.children import Parent, with_defaults_of, within
-from harness.agent.once import Once, claimed, idempotent
+from harness.agent.callback_url import callback_for
+from harness.agent.children import Parent, limited_by, with_defaults_of, within
+from harness.agent.once import Once, claimed, claiming, idempotent
 from harness.agent.request import ContinueRequest, RunRequest
 from harness.agent.runs import Runs
 from harness.agent.skills import instructions, tools_of
 from harness.agent.world import World
 from harness.auth import Caller
 from harness.errors import HarnessError, invalid
-from harness.events.claims import Claimed, continuation_stream
+from harness.events.callback import callback_stream
+from harness.events.claims import continuation_stream
 from harness.events.conversation import Forked, RunJoined, conversation_stream
 from harness.events.fact import DEFAULT_TENANT, Fact, Stream
 from harness.events.inbox import CancelRequested, inbox_of
@@ -41,6 +43,9 @@ class Extras(NamedTuple):
     skill: str = ""
     """Its instructions, for the prompt as their arguments, take the prompt's place."""
     tool_call: ToolCall | None = None
+    ceiling: Spec | None = None
+    """Whose rights it gets, for a run with no parent."""
+    once: tuple[Once, ...] = ()
 
 
 NO_EXTRAS = Extras()
@@ -59,6 +64,8 @@ class Starter:
         run_id = extras.run_id or f"run_{uuid4()}"
         run = run_stream(tenant, run_id, request.conversation_id or run_id)
         once = [idempotent(tenant, idempotency_key, (request, extras._replace(parent=None)))] if idempotency_key else []
+        once += extras.once
+        callback = callback_for(self._world, caller, run, request.callback_url)
         if earlier := claimed(self._log, once) or (run_id if extras.run_id and self._log.read.head(run) else ""):
             return earlier
         spec, prompt = await self._spec(caller, run, request, extras), request.prompt
@@ -68,7 +75,9 @@ class Starter:
             prompt = await instructions(self._world, run, spec, skill, prompt)
             spec = replace(spec, skill=(skill.name, skill.digest))
             spec = replace(spec, caps=(*spec.caps, tools)) if (tools := tools_of(skill, self._world)) else spec
-        return await self._accept(caller, run, RunStarted(0, prompt, spec, images_of(request)), once, request.if_busy)
+        return await self._accept(
+            caller, run, RunStarted(0, prompt, spec, images_of(request)), once, callback, request.if_busy
+        )
 
     async def start_child(self, request: RunRequest, extras: Extras) -> str:
         """On a parent's behalf, whose rights were checked as it began."""
@@ -88,11 +97,15 @@ class Starter:
         spec = make_spec(await with_profile(request, entry, world) if entry else request, world, caller, run)
         if entry:
             spec = replace(spec, profile=entry.fence)
+        offline = entry is not None and entry.profile.allow_net_access is False
         if parent:
-            spec = within(parent, spec, offline=entry is not None and entry.profile.allow_net_access is False)
+            spec = within(parent, spec, offline=offline)
+        if extras.ceiling:
+            spec = limited_by(extras.ceiling, spec, offline=offline)
         if extras.cleanup_policy:
-            lineage = replace(spec.lineage or Lineage(), cleanup_policy=extras.cleanup_policy)
-            spec = replace(spec, lineage=lineage, base=extras.base_ref)
+            spec = replace(spec, lineage=replace(spec.lineage or Lineage(), cleanup_policy=extras.cleanup_policy))
+        if extras.base_ref:
+            spec = replace(spec, base=extras.base_ref)
         if call := extras.tool_call:
             spec = replace(spec, tool_call=call, max_steps=0, allowed_tools=(call.name,))
         return spec
@@ -108,7 +121,10 @@ class Starter:
         started = RunStarted(0, request.prompt, continued_spec(spec, request, caller, run), previous_run_id=earlier_id)
         once = [idempotent(run.tenant, idempotency_key, (earlier_id, request))] if idempotency_key else []
         once.append(Once(continuation_stream(earlier.stream), "", invalid(f'run "{earlier_id}" was already continued')))
-        return run._replace(name=await self._accept(caller, run, started, once))
+        callback = callback_for(self._world, caller, run, request.callback_url)
+        if not callback and (inherited := self._log.read.first(callback_stream(earlier.stream))):
+            callback = {callback_stream(run): (0, [inherited])}
+        return run._replace(name=await self._accept(caller, run, started, once, callback))
 
     async def start_fork(self, caller: Caller, run: Stream, seed: Forked, opening: Sequence[Fact]) -> None:
         """Begin a new conversation with a copied history, and in it a run with these first events."""
@@ -119,7 +135,7 @@ class Starter:
         await self._log.append({conversation_stream(run.tenant, run.conversation): (0, joined), run: (0, opening)})
 
     async def _accept(
-        self, caller: Caller, run: Stream, started: RunStarted, once: list[Once], if_busy: str = ""
+        self, caller: Caller, run: Stream, started: RunStarted, once: list[Once], callback: Writes, if_busy: str = ""
     ) -> str:
         if not started.prompt.strip():
             raise invalid("prompt is required")
@@ -127,8 +143,11 @@ class Starter:
             if earlier := claimed(self._log, once):
                 return earlier
             await admit(started.spec, self._world, caller, run.tenant)
-            writes: Writes = {claim.stream: (0, [Claimed(run.name, claim.request_digest)]) for claim in once}
-            writes |= {run: (0, [started]), **self._join(run, started.spec.agent_id, if_busy)}
+            writes = (
+                claiming(once, run.name)
+                | callback
+                | {run: (0, [started]), **self._join(run, started.spec.agent_id, if_busy)}
+            )
             with suppress(Conflict):
                 await self._log.append(writes)
                 return run.name

@@ -4,15 +4,18 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Protocol
 
 from msgspec import Meta, Struct
 
 from harness.agent.endings import Endings
 from harness.catalog.service import Catalog
-from harness.errors import HarnessError
+from harness.errors import HarnessError, ToolError
+from harness.events.fact import Stream
 from harness.events.log import Log
+from harness.events.run import WorkspaceProvisioned
 from harness.events.spec import Permissions, SandboxLevel, Spec
+from harness.projections.run_state import Run
 from harness.projections.spend import spent_this_month
 from harness.providers.model import ModelError, Route
 from harness.providers.routing import Router
@@ -21,7 +24,7 @@ from harness.tools.belongings import Belongings
 from harness.tools.mcp.servers import McpServers
 from harness.tools.places import Places
 from harness.tools.sandbox.spawn import Sandbox
-from harness.tools.tool import Tool
+from harness.tools.tool import Context, Outcome, Tool, failure
 from harness.tools.workspace import Workspace
 
 
@@ -49,6 +52,24 @@ class Defaults:
     sandbox: SandboxLevel
 
 
+class Workers(Protocol):
+    async def place(self, run: Stream, spec: Spec) -> WorkspaceProvisioned:
+        """Raises `ToolError` if no worker can take the run."""
+
+    async def call(self, tenant: str, run: Run, tool: Tool, arguments: str, window: int, context: Context) -> Outcome:
+        """Execute a tool on the run's worker, at most once if it has effects."""
+
+
+class NoWorkers:
+    REASON = "workers are switched off by HARNESS_DISABLE"
+
+    async def place(self, *_: object) -> WorkspaceProvisioned:
+        raise ToolError(self.REASON)
+
+    async def call(self, *_: object) -> Outcome:
+        return failure(f"not run: {self.REASON}")
+
+
 @dataclass(frozen=True)
 class World:
     log: Log
@@ -63,6 +84,7 @@ class World:
     patience: timedelta
     tenants: Mapping[str, Tenant] = field(default_factory=dict)
     private_networks: Sequence[Network] = ()
+    relay: Workers = field(default_factory=NoWorkers)
     belongings: defaultdict[str, Belongings] = field(default_factory=lambda: defaultdict(Belongings))
     """By run. They outlast a driver, as a run may wait for a person while its jobs go on."""
 

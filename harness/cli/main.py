@@ -76,3 +76,39 @@ def backup(file: Path) -> None:
 
     with _settings() as settings:
         maintenance.backup(settings.database_path, file)
+
+
+@main.command()
+@click.option(
+    "--workspace",
+    required=True,
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="The folder in which runs work.",
+)
+@click.option(
+    "--location-type", type=click.Choice(["local", "worktree", "container", "vm", "sandbox"]), default="local"
+)
+@click.option("--trust-tier", type=click.Choice(["untrusted", "standard", "privileged"]), help="At first, standard.")
+@click.option("--label", "labels", multiple=True, metavar="NAME=VALUE", help="For a run's worker_labels.")
+@click.option("--id", help="Default: from the host's name and the workspace.")
+@click.option("--name", help="Default: the host's name.")
+def worker(workspace: Path, labels: tuple[str, ...], **fields: str | None) -> None:
+    """Execute the file and shell tools of runs here, for the server at HARNESS_URL with the key HARNESS_TOKEN."""
+    from harness.cli.satellites import be_worker
+    from harness.connection import find_server
+
+    if not all("=" in label for label in labels):
+        raise click.BadParameter("expected NAME=VALUE", param_hint="--label")
+    with _settings() as settings:
+        be_worker(settings, find_server(), workspace, {**fields, "labels": dict(each.split("=", 1) for each in labels)})
+
+
+@main.command()
+@click.option("--addr", default="127.0.0.1:9090", show_default=True, help="Where to listen.")
+def cronsd(addr: str) -> None:
+    """Be a scheduler of its own, for the server at HARNESS_URL. That calls it with HARNESS_CRON_API_KEY."""
+    from harness.cli.satellites import be_scheduler
+    from harness.connection import find_server
+
+    with _settings() as settings:
+        be_scheduler(settings, find_server(), addr)

@@ -9,6 +9,10 @@ def idempotency_stream(tenant: str, key: str) -> Stream:
     return Stream(tenant, "idempotency", sha256(key.encode()).hexdigest())
 
 
+def delivery_stream(tenant: str, source: str, delivery_id: str) -> Stream:
+    return Stream(tenant, "delivery", sha256(f"{source} {delivery_id}".encode()).hexdigest())
+
+
 def continuation_stream(run: Stream) -> Stream:
     return Stream(run.tenant, "continuation", run.name, run.conversation)
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import msgspec
 
-from harness.events import catalog, claims, conversation, inbox, keys, run, server, workflow
+from harness.events import callback, catalog, claims, conversation, cron, inbox, keys, relay, run, server, workflow
 from harness.events.fact import Fact
 
 TYPES: dict[type[Fact], str] = {
     value: tag
-    for module in (catalog, claims, conversation, inbox, keys, run, server, workflow)
+    for module in (callback, catalog, claims, conversation, cron, inbox, keys, relay, run, server, workflow)
     for value in vars(module).values()
     if isinstance(value, type) and issubclass(value, Fact) and "." in (tag := str(value.__struct_config__.tag))
 }

@@ -47,6 +47,13 @@ class Erased(Fact, frozen=True, tag="conversation.erased"):
     """What it cost by month, in billionths of a dollar, which the tenant has still spent."""
 
 
+class StreamRemoved(Fact, frozen=True, tag="stream.removed"):
+    """A tombstone for one stream that holds no text of a user's, and on which no view still depends."""
+
+    kind: str
+    name: str
+
+
 def erased_conversations(tombstones: Sequence[Record]) -> list[tuple[str, str]]:
     """As the values for `OWNED_STREAMS`."""
     return [(each.event.conversation_id, each.stream.tenant) for each in tombstones if isinstance(each.event, Erased)]

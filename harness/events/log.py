@@ -110,6 +110,14 @@ class Log:
         """Follow many streams in the order of the log. `read` gives what comes after a position."""
         return Tail(self._tails, topic, read, position)
 
+    async def wait_until(self, followed: Stream | Topic, holds: Callable[[], bool]) -> bool:
+        """Ask again after each commit to what is followed. False if the server stops first."""
+        with Tail(self._tails, followed, lambda cursor: Page([]), -1) as tail:
+            while not holds():
+                if not await tail.change():
+                    return False
+        return True
+
     def end_tails(self) -> None:
         self._tails.end()
 

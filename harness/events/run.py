@@ -39,8 +39,12 @@ class WorkspaceFact(RunFact, frozen=True):
 
 
 class WorkspaceProvisioned(WorkspaceFact, frozen=True, tag="workspace.provisioned"):
+    private = ("worker_key",)
+
     workspace_path: str
     branch: str = ""
+    worker_id: str = ""
+    worker_key: str = ""
 
 
 class WorkspaceSnapshot(RunFact, frozen=True, tag="workspace.snapshot"):

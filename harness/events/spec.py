@@ -10,6 +10,8 @@ SandboxLevel = Literal["workspace", "local", "unrestricted"]
 ApprovalPolicy = Literal["none", "destructive", "all"]
 Effect = Literal["allow", "ask", "deny"]
 WorkspaceType = Literal["", "local", "worktree"]
+LocationType = Literal["local", "worktree", "container", "vm", "sandbox"]
+TrustTier = Literal["untrusted", "standard", "privileged"]
 CleanupPolicy = Literal["preserve", "destroy_on_success", "destroy_on_completion"]
 Intent = Literal["general", "autonomous", "code_review", "frontend_design", "subagent"]
 PromptProfile = Literal["default", "deepseek", "openai_gpt5", "autoresearch"]
@@ -18,6 +20,7 @@ Talent = Literal["review", "ui"]
 
 Dollars = Annotated[float, Meta(ge=0, le=1e12)]
 Name = Annotated[str, Meta(max_length=256)]
+Labels = Annotated[dict[Name, Name], Meta(max_length=64)]
 Revision = Annotated[str, Meta(pattern=r"^(\w[\w./~^-]{0,199})?\Z")]
 ToolName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}\Z")]
 
@@ -122,6 +125,15 @@ class Lineage(Part, frozen=True):
         return self.ancestors[-1] if self.ancestors else ""
 
 
+class Placement(Part, frozen=True):
+    """What a run asks of the worker on which its file and shell tools execute."""
+
+    location_type: Literal["", "container", "vm"] = ""
+    labels: Labels = {}
+    trust_tier: TrustTier = "standard"
+    """The least."""
+
+
 class Spec(Struct, frozen=True, omit_defaults=True, kw_only=True):
     agent_id: str
     key_prefix: str = ""
@@ -153,6 +165,7 @@ class Spec(Struct, frozen=True, omit_defaults=True, kw_only=True):
     workspace: str
     """The tenant's. With a `workspace_type`, tools work in a folder of the run's own."""
     workspace_type: WorkspaceType = ""
+    placement: Placement | None = None
     branch: str = ""
     base: Revision = ""
     """Where a new branch starts, if not at HEAD."""

@@ -102,9 +102,15 @@ class Tail:
                 if page.records:
                     return page
             else:
-                self._waiter = asyncio.get_running_loop().create_future()
-                await self._waiter
+                await self.change()
         return None
+
+    async def change(self) -> bool:
+        """Wait for a commit, without reading it. False once closed."""
+        if not self._closed:
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        return not self._closed
 
     def offer(self, page: Page | None) -> None:
         """Tell it that there is more. It takes the page only if it is waiting for just that."""

@@ -5,7 +5,7 @@ from sqlite3 import Connection
 
 from harness import clock
 from harness.events.codec import encode
-from harness.events.conversation import ERASURE, OWNED_STREAMS, Erased, erased_conversations
+from harness.events.conversation import ERASURE, OWNED_STREAMS, Erased, StreamRemoved, erased_conversations
 from harness.events.fact import Fact, Record, Stream
 from harness.events.reader import find_head
 from harness.events.scrub import Scrubber
@@ -51,8 +51,8 @@ class Writer:
             if not fits or erases(writes):
                 broken.update(writes)
         self._db.executemany("insert into events values (?, ?, ?, ?, ?, ?)", rows)
-        if tombstones := [record for record in records if type(record.event) is Erased]:
-            self._erase(tombstones)
+        if erases(batch[0]):
+            self._remove(records)
         apply_views(self._db, self._views, records)
         return records, taken
 
@@ -63,15 +63,20 @@ class Writer:
         self._heads.clear()
         self._db.rollback()
 
-    def _erase(self, tombstones: Sequence[Record]) -> None:
+    def _remove(self, records: Sequence[Record]) -> None:
         """The one exception to append-only."""
-        for view in self._views:
-            view.erase(self._db, tombstones)
-        erased = erased_conversations(tombstones)
-        self._db.executemany(f"delete from events where stream in ({OWNED_STREAMS})", erased)
-        self._db.executemany(f"delete from streams where id in ({OWNED_STREAMS})", erased)
+        if tombstones := [record for record in records if type(record.event) is Erased]:
+            for view in self._views:
+                view.erase(self._db, tombstones)
+            self._delete(OWNED_STREAMS, erased_conversations(tombstones))
+            self.scrubber.begin()
+        named = [(r.event.name, r.event.kind, r.stream.tenant) for r in records if isinstance(r.event, StreamRemoved)]
+        self._delete("select id from streams where name = ? and kind = ? and tenant = ?", named)
         self._heads.clear()
-        self.scrubber.begin()
+
+    def _delete(self, streams: str, values: Sequence[tuple[str, ...]]) -> None:
+        self._db.executemany(f"delete from events where stream in ({streams})", values)
+        self._db.executemany(f"delete from streams where id in ({streams})", values)
 
     def _fits(self, writes: Writes) -> bool:
         for stream, (expected, _) in writes.items():

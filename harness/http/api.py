@@ -1,6 +1,6 @@
 """The routes as one ASGI application."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from litestar import Litestar, Router, get
@@ -14,17 +14,21 @@ from harness.http import (
     console,
     control,
     conversations,
+    cron,
     history,
     keys,
     one_shot,
+    relay,
     runs,
     skills,
     subagents,
+    webhooks,
     workflows,
 )
 from harness.http.call import Call, Services
 from harness.http.errors import answer_error
 from harness.http.gate import MAX_BODY_BYTES, Gate
+from harness.http.mcp import route as mcp
 
 
 @get("/healthz")
@@ -37,15 +41,20 @@ ROUTES = Router(
     route_handlers=[
         health,
         *(each.ROUTER for each in (runs, control, checkpoints, one_shot, conversations, history, catalog, keys)),
-        *(each.ROUTER for each in (skills, subagents, workflows, about)),
+        *(each.ROUTER for each in (skills, subagents, workflows, about, cron, relay, webhooks, mcp)),
     ],
 )
 
 
-def create_api(services: Services, timeout_seconds: float, own_hosts: Collection[str]) -> ASGIApp:
+def create_api(
+    services: Services,
+    timeout_seconds: float,
+    own_hosts: Collection[str],
+    routers: Sequence[Router] = (ROUTES, console.ROUTER),
+) -> ASGIApp:
     gate = partial(Gate, timeout_seconds=timeout_seconds, own_hosts=own_hosts if services.auth_disabled else None)
     app = Litestar(
-        [ROUTES, console.ROUTER],
+        routers,
         state=State({"services": services}),
         request_class=Call,
         request_max_body_size=MAX_BODY_BYTES,
@@ -61,4 +70,5 @@ def create_api(services: Services, timeout_seconds: float, own_hosts: Collection
             scope["path"] = scope["raw_path"].decode("latin-1")
         await app(scope, receive, send)
 
+    app.state["api"] = api
     return api

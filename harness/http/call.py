@@ -1,7 +1,7 @@
 """What a handler works with: the services, the caller, and the parsed request."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -20,10 +20,16 @@ from harness.agent.starting import Starter
 from harness.agent.subagents import Subagents
 from harness.agent.world import World
 from harness.auth import ANYONE, Caller, Keys
+from harness.automation.code_search import Sourcegraph
+from harness.automation.cron.requests import Jobs
+from harness.automation.relay.hub import Hub
+from harness.automation.webhooks.callbacks import Callbacks
+from harness.automation.webhooks.threads import Threads
 from harness.decoding import JSON_OBJECT, decode_json
 from harness.errors import HarnessError, invalid
 from harness.events.fact import DEFAULT_TENANT
 from harness.events.keys import Scope
+from harness.http.groups import refuse_if_disabled
 from harness.providers.keys import ProviderKeys
 from harness.providers.routing import Providers
 from harness.workflows.service import Workflows
@@ -54,12 +60,18 @@ class Services:
     replays: Replays
     subagents: Subagents
     workflows: Workflows
+    jobs: Jobs
+    hub: Hub
+    threads: Threads
+    callbacks: Callbacks
+    sourcegraph: Sourcegraph
     archive: Archive | None
     keys: Keys
     providers: Providers
     provider_keys: ProviderKeys
     auth_disabled: bool
     keepalive_seconds: float
+    disabled: Collection[str]
 
 
 class Call(Request[Caller, None, Any]):
@@ -99,13 +111,16 @@ class Call(Request[Caller, None, Any]):
             token = self.query_params.get("token", "") if token_in_query else ""
         return self.services.keys.authenticate(token.strip())
 
-    async def parse_body(self, kind: type[T], *, optional: bool = False) -> T:
+    async def raw_body(self) -> bytes:
         try:
-            body = await self.body()
+            return await self.body()
         except InternalServerException as error:
             raise invalid("the client left before it had sent its request") from error
+
+    async def parse_body(self, kind: type[T], *, optional: bool = False) -> T:
+        body = await self.raw_body()
         try:
-            return msgspec.convert(_without_nulls(decode_json(body or (b"{}" if optional else b""), JSON_OBJECT)), kind)
+            return msgspec.convert(without_nulls(decode_json(body or (b"{}" if optional else b""), JSON_OBJECT)), kind)
         except msgspec.DecodeError as error:
             if isinstance(error, msgspec.ValidationError) and not WRONG_TYPE.match(str(error)):
                 raise invalid(str(error)[:500]) from error
@@ -119,15 +134,15 @@ class Call(Request[Caller, None, Any]):
             raise invalid(f"query: {error}") from error
 
 
-def _without_nulls(value: Any, depth: int = 0) -> Any:
+def without_nulls(value: Any, depth: int = 0) -> Any:
     """Go writes null for whatever it has not set."""
     if depth > MAX_REQUEST_DEPTH:
         return value
     if isinstance(value, list):
-        return [_without_nulls(item, depth + 1) for item in value]
+        return [without_nulls(item, depth + 1) for item in value]
     if isinstance(value, dict):
         kept = ((name, item) for name, item in value.items() if item is not None)
-        return {name: item if name in VERBATIM else _without_nulls(item, depth + 1) for name, item in kept}
+        return {name: item if name in VERBATIM else without_nulls(item, depth + 1) for name, item in kept}
     return value
 
 
@@ -141,5 +156,12 @@ def needs(scope: Scope, *, token_in_query: bool = False) -> Callable[[Any], Awai
         await call.services.world.log.caught_up()
         call.scope["user"] = caller = call.identify(token_in_query=token_in_query)
         caller.require(scope)
+        refuse_if_disabled(call.services.disabled, call.scope["path"])
 
     return check
+
+
+async def unless_disabled(call: Any) -> None:
+    """The `before_request` of a route that takes no key."""
+    await call.services.world.log.caught_up()
+    refuse_if_disabled(call.services.disabled, call.scope["path"])

@@ -1,4 +1,4 @@
-"""What the server has to offer: models, providers, tools and MCP servers."""
+"""What the server has to offer: models, providers, tools, MCP servers and code search."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from litestar import Router, delete, get, post, put
 from litestar.params import FromPath
 
 from harness.agent.request import Asked
+from harness.automation.code_search import CodeQuery, Hits
 from harness.http.call import Call, needs
 from harness.providers.keys import KeyText
 from harness.providers.routing import ModelInfo, ProviderInfo
@@ -55,10 +56,15 @@ async def remove_mcp_server(request: Call, name: FromPath[str]) -> None:
     await request.services.world.mcp.remove(request.tenant, name)
 
 
+@post("/search/code", status_code=200, before_request=needs("runs:write"))
+async def search_code(request: Call) -> Hits:
+    return await request.services.sourcegraph.search(await request.parse_body(CodeQuery))
+
+
 ROUTER = Router(
     "/v1",
     route_handlers=[
         *(list_models, list_providers, set_provider_key, get_tools),
-        *(list_mcp_servers, add_mcp_server, remove_mcp_server),
+        *(list_mcp_servers, add_mcp_server, remove_mcp_server, search_code),
     ],
 )

@@ -15,20 +15,22 @@ logger = logging.getLogger(__name__)
 
 CODES = {
     400: ("invalid_json", "invalid_request", "validation_error"),
-    401: ("unauthorized",),
+    401: ("invalid_signature", "unauthorized"),
     402: ("spend_cap_reached",),
     403: ("builtin_protected", "forbidden"),
-    404: ("not_found", "rollout_not_found", "skill_not_found"),
+    404: ("no_thread_found", "not_found", "rollout_not_found", "skill_not_found", "worker_not_found"),
     405: ("method_not_allowed",),
     409: (
         *("already_resolved", "conversation_busy", "idempotency_conflict", "no_pending_input"),
         *("run_not_active", "run_not_completed", "run_not_finished", "already_exists", "subagent_active"),
+        *("ambiguous", "conflict", "duplicate_delivery", "run_state_mismatch", "worker_exists"),
     ),
     410: ("gone",),
     413: ("request_too_large",),
     429: ("steering_buffer_full",),
     500: ("execution_error", "internal_error", "replay_error", "summarize_failed"),
-    502: ("connect_failed",),
+    501: ("not_configured",),
+    502: ("connect_failed", "upstream_error"),
     503: ("shutting_down", "storage_unavailable", "summarizer_not_configured", "timeout"),
 }
 STATUS = {code: status for status, codes in CODES.items() for code in codes}

@@ -6,12 +6,12 @@ from collections.abc import Collection
 
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from harness.connection import LOOPBACK
 from harness.errors import HarnessError
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
-MAX_BODY_BYTES, MAX_REPLAY_BYTES = 1 << 20, 4 << 20
+MAX_BODY_BYTES, MAX_REPLAY_BYTES, MAX_GITHUB_BYTES = 1 << 20, 4 << 20, 25 << 20
 # Streams, and the routes that wait for a model or may have much to erase.
-UNTIMED_SUFFIXES = ("/events", "/stream", "/wait", "/v1/agents", "/v1/summarize", "/compact", "/cleanup")
+UNTIMED_SUFFIXES = ("/events", "/stream", "/wait", "/v1/agents", "/v1/summarize", "/compact", "/cleanup", "/mcp")
 
 
 class Gate:
@@ -25,7 +25,8 @@ class Gate:
         headers = dict(scope["headers"])
         if self._own_hosts is not None:
             _refuse_foreigners(headers, {*self._own_hosts, (scope["server"] or ("",))[0]})
-        most = MAX_REPLAY_BYTES if scope["path"] == "/v1/runs/replay" else MAX_BODY_BYTES
+        most = getattr(scope["route_handler"], "request_max_body_size", None)
+        most = most if isinstance(most, int) else MAX_BODY_BYTES
         if int(headers.get(b"content-length", 0)) > most:
             raise HarnessError("request_too_large", f"a body is at most {most} bytes")
         try:
@@ -44,5 +45,9 @@ def _refuse_foreigners(headers: dict[bytes, bytes], own_hosts: Collection[str]) 
     name = re.sub(r":\d*$", "", host).strip("[]")
     if host and name not in own_hosts:
         raise HarnessError("forbidden", f"with auth off, the host {name} must be in HARNESS_ALLOWED_HOSTS")
-    if origin is not None and origin.decode("latin-1").lower().partition("://")[2] != host:
-        raise HarnessError("forbidden", "with auth off, requests from other origins are refused")
+    refuse_other_origins(None if origin is None else origin.decode("latin-1"), host)
+
+
+def refuse_other_origins(origin: str | None, host: str) -> None:
+    if origin is not None and origin.lower().partition("://")[2] != host.lower():
+        raise HarnessError("forbidden", "requests from web pages of other origins are refused")

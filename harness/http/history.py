@@ -17,7 +17,20 @@ from harness.http.runs import NDJSON
 from harness.http.sse import event_stream
 from harness.projections.feeds import follow_tenant, types_like
 
-KINDS_FOR_READERS = ("run", "inbox", "conversation", "spend", "workflow", "workflow_inbox", "catalog", ERASURE)
+KINDS_FOR_READERS = (
+    "run",
+    "inbox",
+    "conversation",
+    "spend",
+    "workflow",
+    "workflow_inbox",
+    "catalog",
+    ERASURE,
+    "cron",
+    "worker",
+    "heartbeat",
+    "callback",
+)
 
 
 class EventQuery(Struct, frozen=True):

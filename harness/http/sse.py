@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from litestar.types import Receive, Scope, Send
 
@@ -29,15 +30,17 @@ def event_stream(
 ) -> "EventStream":
     """`still_there` raises once what is followed has been erased."""
 
-    def may_go_on() -> bool:
-        try:
-            request.identify(token_in_query=True)
-            still_there()
-        except HarnessError:
-            return False
-        return True
-
+    may_go_on = partial(still_allowed, request, still_there)
     return EventStream(tail, render, is_last, request.services.keepalive_seconds, may_go_on)
+
+
+def still_allowed(request: Call, still_there: Callable[[], object] = lambda: None) -> bool:
+    try:
+        request.identify(token_in_query=True)
+        still_there()
+    except HarnessError:
+        return False
+    return True
 
 
 @dataclass(slots=True)
@@ -60,7 +63,7 @@ class EventStream:
     async def _follow(self, tail: Tail, receive: Receive, send: Send) -> bytes:
         """Send all but the last piece, which goes out with the end of the response."""
         self._ping_later(tail)
-        watcher = asyncio.create_task(_close_on_disconnect(tail, receive))
+        watcher = asyncio.create_task(on_disconnect(receive, tail.close))
         try:
             with tail:
                 while page := await tail.next():
@@ -84,7 +87,7 @@ class EventStream:
             tail.close()
 
 
-async def _close_on_disconnect(tail: Tail, receive: Receive) -> None:
+async def on_disconnect(receive: Receive, then: Callable[[], None]) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-    tail.close()
+    then()

@@ -6,7 +6,7 @@ from litestar import Router, delete, get, post
 from litestar.params import FromPath
 from litestar.types import ASGIApp
 
-from harness.agent.request import Asked, AskedPermissions, RunRequest
+from harness.agent.request import Asked, AskedPermissions, RunRequest, Url
 from harness.errors import invalid
 from harness.events import workflow as wf
 from harness.events.fact import Record
@@ -25,6 +25,7 @@ class Rights(Asked, frozen=True):
     tenant_id: str = ""
     permissions: AskedPermissions = AskedPermissions()
     max_cost_usd: Dollars = 0.0
+    callback_url: Url = ""
 
 
 class ScriptStart(Rights, frozen=True):
@@ -69,7 +70,7 @@ async def _start(request: Call, dialect: wf.Dialect, name: str) -> dict[str, str
         if dialect == "script"
         else await request.parse_body(StepsStart)
     )
-    rights = RunRequest(tenant_id=asked.tenant_id, permissions=asked.permissions, max_cost_usd=asked.max_cost_usd)
+    rights = RunRequest(**{field: getattr(asked, field) for field in Rights.__struct_fields__})
     workflow, args = (
         workflows.registry.get(dialect, name),
         asked.args if isinstance(asked, ScriptStart) else asked.input,

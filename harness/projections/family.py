@@ -24,6 +24,12 @@ def _below(seed: str) -> str:
 
 SUBTREE = _below("select ?")
 """The names of a run or workflow, and of all that it started."""
+ANCESTRY = """
+    with recursive above (name) as (
+        select ?1 union select parent from family join above using (name) where +tenant = ?2
+    ) select name from above
+"""
+"""The name of a run or workflow of a tenant, and those of all above it."""
 
 
 def _apply(db: Connection, records: Sequence[Record]) -> None:
@@ -81,11 +87,7 @@ def is_orphan(db: Database, lineage: Lineage) -> bool:
 
 def is_needed_above(db: Database, tenant: str, name: str) -> bool:
     """Whether an ancestor is at work, and so may yet ask for its result or count its cost."""
-    query = """
-        with recursive above (name) as (
-            select ?1 union select parent from family join above using (name) where +tenant = ?2
-        ) select name from above where name != ?1
-    """
+    query = f"select name from ({ANCESTRY}) where name != ?1"
     return any(is_unfinished(db, each) for (each,) in db.conn.execute(query, (name, tenant)).fetchall())
 
 

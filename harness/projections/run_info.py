@@ -33,6 +33,7 @@ class RunInfo(Struct, frozen=True, omit_defaults=True, kw_only=True):
     cost_totals: ev.CostTotals
     permissions: Permissions
     branch: str = ""
+    worker_id: str = ""
     tenant_id: str
     conversation_id: str
     agent_id: str
@@ -56,6 +57,7 @@ class Row(NamedTuple):
     latest_type: str
     latest: str
     usage: str | None
+    worker: str | None
 
 
 def describe_run(db: Database, found: Found) -> RunInfo:
@@ -89,11 +91,12 @@ def _rows(db: Database, filters: dict[str, Any], limit: int) -> Iterator[Row]:
     chosen = f"select stream from runs where {' and '.join(filters) or 1} order by stream desc limit ?"
     query = f"""
         select id, tenant, conversation, status, provider, first.time, max(latest.time, coalesce(usage.time, 0)),
-            first.data, latest.type, latest.data, usage.data
+            first.data, latest.type, latest.data, usage.data, worker
         from runs
         join events first on first.position = started
         join events latest on latest.position = changed
         left join events usage on usage.position = metered
+        left join workers_runs on workers_runs.stream = runs.stream
         where runs.stream in ({chosen}) order by runs.stream desc
     """
     with closing(db.execute(query, [*filters.values(), limit])) as rows:
@@ -122,6 +125,7 @@ def _describe(row: Row) -> RunInfo:
         cost_totals=cost_totals,
         permissions=spec.permissions,
         branch=spec.branch,
+        worker_id=row.worker or "",
         tenant_id=row.tenant,
         conversation_id=row.conversation,
         agent_id=spec.agent_id,

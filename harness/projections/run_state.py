@@ -58,6 +58,8 @@ class Run(Struct, frozen=True):
     """The seqs of the inbox's commands that have been acted on."""
 
     provisioned: bool = False
+    placed: ev.WorkspaceProvisioned | None = None
+    """On a worker."""
     snapshot: str = ""
     snapshot_due: bool = False
     agents_md: str = ""
@@ -104,6 +106,10 @@ class Run(Struct, frozen=True):
     def spent_usd(self) -> float:
         return self.meter.cumulative_cost_usd + self.estimated_cost_usd + self.others_cost_usd
 
+    @property
+    def next_job(self) -> str:
+        return f"job_{self.jobs + 1}"
+
 
 def fold_run(run_id: str, events: Iterable[Fact]) -> Run:
     started, *rest = events
@@ -147,6 +153,8 @@ def _evolve_rarer(run: Run, event: Fact) -> Run:
     if (command := getattr(event, "command", None)) is not None:
         run = replace(run, handled=run.handled | {command})
     match event:
+        case ev.WorkspaceProvisioned() if event.worker_id:
+            return replace(run, placed=event)
         case ev.WorkspaceProvisioned():
             return replace(run, provisioned=True, snapshot_due=event.workspace_type == "worktree")
         case ev.WorkspaceSnapshot():

@@ -11,7 +11,8 @@ from harness.events.fact import Fact, Record, Stream
 from harness.events.views import View, delete_owned, one_by_one
 
 Status = Literal["queued", "running", "waiting_for_approval", "waiting_for_user", "completed", "failed", "cancelled"]
-UNFINISHED: tuple[Status, ...] = ("queued", "running", "waiting_for_approval", "waiting_for_user")
+AT_WORK: tuple[Status, ...] = ("queued", "running")
+UNFINISHED: tuple[Status, ...] = (*AT_WORK, "waiting_for_approval", "waiting_for_user")
 
 OWNED_RUNS = f"{OWNED_STREAMS} and kind = 'run'"
 
@@ -88,6 +89,13 @@ def find_run(db: Database, run_id: str) -> Found | None:
         (run_id,),
     ).fetchone()
     return Found(ev.run_stream(row[0], run_id, row[1]), row[2], row[3]) if row else None
+
+
+def newest_in(db: Database, tenant: str, conversation: str) -> Found | None:
+    row = db.conn.execute(
+        f"select name from streams where id = (select max(id) from ({OWNED_RUNS}))", (conversation, tenant)
+    ).fetchone()
+    return find_run(db, row[0]) if row else None
 
 
 def unfinished_runs(db: Database) -> list[Stream]:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import aiohttp
 from yarl import URL
 
+from harness.connection import LOOPBACK
 from harness.providers.failures import refusal
 from harness.providers.model import ModelError
 from harness.providers.sse import EventReader
@@ -52,7 +53,7 @@ class Transport:
             async with (
                 asyncio.timeout(self._stall_seconds) as stall,
                 self._session.post(
-                    url, data=body, headers=headers, proxy=_proxy_for(url), allow_redirects=False
+                    url, data=body, headers=headers, proxy=proxy_for(url), allow_redirects=False
                 ) as response,
             ):
                 if response.status != 200 or response.content_type in ("application/json", "text/html"):
@@ -93,7 +94,7 @@ async def _beginning(response: aiohttp.ClientResponse) -> bytes:
 
 
 @cache
-def _proxy_for(url: URL) -> str | None:
-    if url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host or ""):
+def proxy_for(url: URL) -> str | None:
+    if url.host in LOOPBACK or urllib.request.proxy_bypass(url.host or ""):
         return None
     return urllib.request.getproxies().get(url.scheme)

@@ -13,9 +13,9 @@ MAX_STREAMED_LINES = 1000
 
 
 class Capture:
-    """The head and tail of an output. Once there is more, it all goes to a file that the run can read."""
+    """The head and tail of an output. Once there is more, it all goes to a file that the workspace can read."""
 
-    def __init__(self, workspace: Workspace, kept: int = KEPT_BYTES) -> None:
+    def __init__(self, workspace: Workspace | None, kept: int = KEPT_BYTES) -> None:
         self._workspace = workspace
         self._kept = kept
         self._head = self._tail = b""
@@ -29,7 +29,7 @@ class Capture:
 
     def add(self, data: bytes) -> None:
         with suppress(OSError):  # A full disk costs the file, not the call.
-            if self.total <= self._kept < self.total + len(data):
+            if self._workspace and self.total <= self._kept < self.total + len(data):
                 self._path, self._file = self._workspace.scratch_file()
                 self._file.write(self._head + self._tail)
             if self._file and self.total < MAX_FILE_BYTES:

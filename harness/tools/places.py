@@ -54,6 +54,8 @@ class Places:
         return os.path.realpath(folder)
 
     def root_of(self, run_id: str, spec: Spec) -> str:
+        if spec.placement:
+            return self.temps_of(run_id).workspace  # It is never made: nothing here may stand in for the worker.
         if spec.lineage and spec.lineage.host:
             run_id = spec.lineage.host
         match spec.folder_type:

@@ -10,20 +10,19 @@ from sqlite_utils import Database
 
 from harness import clock
 from harness.agent.admission import admit, make_spec
+from harness.agent.callback_url import callback_for
 from harness.agent.children import Parent, with_defaults_of, within
-from harness.agent.once import claimed, idempotent
+from harness.agent.once import claimed, claiming, idempotent
 from harness.agent.request import RunRequest
 from harness.agent.world import World
 from harness.auth import Caller
 from harness.errors import HarnessError, invalid
 from harness.events import workflow as wf
-from harness.events.claims import Claimed
 from harness.events.fact import DEFAULT_TENANT, Record, Stream
 from harness.events.inbox import InboxReopened, inbox_of
 from harness.events.log import Conflict
 from harness.events.reader import Reader
 from harness.events.spec import Spec
-from harness.events.writer import Writes
 from harness.projections.checkpoints import Checkpoint, find_checkpoints
 from harness.projections.family import unfinished_below
 from harness.projections.workflows import WorkflowRow, find_workflow, list_workflows
@@ -50,7 +49,7 @@ class Workflows:
     async def start(
         self, caller: Caller, workflow: Workflow, args: dict[str, Any], rights: RunRequest, idempotency_key: str = ""
     ) -> str:
-        """`rights` is an empty request with the tenant, permissions and cost limit for the runs that it starts."""
+        """`rights` is an empty request with the tenant and callback, and the permissions and cost limit of its runs."""
         tenant = caller.acting_for(rights.tenant_id) or DEFAULT_TENANT
         stream = wf.workflow_stream(tenant, id_for(workflow.dialect, uuid4()))
         asked = workflow.dialect, workflow.name, args, rights
@@ -58,7 +57,7 @@ class Workflows:
         while not (earlier := claimed(self._log, once)):
             await workflow.parse_args(args)
             await admit(spec := make_spec(rights, self._world, caller, stream), self._world, caller, tenant)
-            writes: Writes = {each.stream: (0, [Claimed(stream.name, each.request_digest)]) for each in once}
+            writes = claiming(once, stream.name) | callback_for(self._world, caller, stream, rights.callback_url)
             with suppress(Conflict):
                 await self._log.append(
                     writes | {stream: (0, [wf.Started(workflow.name, workflow.dialect, args, spec)])}

@@ -11,6 +11,7 @@ from harness.catalog.shelves import Shelves
 from harness.catalog.skills import Skills, find_skills
 from harness.errors import ToolError
 from harness.events.fact import Fact
+from harness.events.run import PromptResolved
 from harness.events.spec import Fence, Spec
 from harness.tools import worktree
 from harness.tools.workspace import CONFINED, Workspace
@@ -30,7 +31,10 @@ async def configuration_for(
     if profile and not (profile.from_api and profile_changes is None):
         entry = (await find_profiles(shelves, root, profile_changes or ())).by_name.get(profile.name)
         profile = entry.fence if entry else None
-    agents_md = await _agents_md(spec, Workspace(root, root, CONFINED, shelves.sandbox))
+    if spec.placement:  # A worker's files are out of reach, so its AGENTS.md is taken as recorded.
+        agents_md = "".join(each.agents_md for each in rollout.events if isinstance(each, PromptResolved))
+    else:
+        agents_md = await _agents_md(spec, Workspace(root, root, CONFINED, shelves.sandbox))
     return Configuration(agents_md, await find_skills(shelves, root), profile)
 
 

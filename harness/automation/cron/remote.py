@@ -1,0 +1,155 @@
+"""Both clients of the cronsd protocol: a server's of a remote scheduler, and that scheduler's of the server."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from harness.automation.cron.requests import Grant, JobRequest, JobRun, changed, new_job, the_one
+from harness.automation.cron.schedule import bad_job, five_fields
+from harness.automation.cron.scheduler import RunState
+from harness.automation.peer import Peer, Refused, Unreachable
+from harness.errors import HarnessError
+from harness.events.cron import Job
+from harness.events.fact import DEFAULT_TENANT
+from harness.events.spec import Spec
+from harness.projections.cron import ExecutionInfo, JobInfo, Whose
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+SCOPE_HEADERS = ("x-cron-tenant-id", "x-cron-conversation-id", "x-cron-agent-id")
+PASSED_ON = ("invalid_request", "validation_error", "not_found", "conflict", "ambiguous")
+EXTENSIONS = ("name", "timezone", "execution_type", "conversation_id", "agent_id")
+"""Another scheduler may ignore these without a word."""
+MAX_POLL_SECONDS = 5
+
+
+class JobList(Struct, frozen=True):
+    jobs: list[JobInfo] | None = None
+
+
+class ExecutionList(Struct, frozen=True):
+    executions: list[ExecutionInfo] | None = None
+
+
+class RemoteJobs:
+    """The scheduler trusts our one key, so tenants are kept apart here."""
+
+    def __init__(self, scheduler: Peer) -> None:
+        self._scheduler = scheduler
+
+    async def create(self, whose: Whose, asked: JobRequest, grant: Grant) -> JobInfo:
+        await grant(job := new_job(whose, asked), None)
+        given = {name: value for name, value in _fields(job).items() if value and name not in ("id", "status")}
+        made = await self._ask("POST", "", whose, JobInfo, given)
+        if ignored := _ignored(job, made):
+            await self._ask("DELETE", f"/{quote(made.id, '')}", whose, object)
+            raise ignored
+        return made if job.status == "active" else await self.update(whose, made.id, JobRequest(status="paused"), grant)
+
+    async def all(self, whose: Whose) -> list[JobInfo]:
+        jobs = (await self._ask("GET", "", whose, JobList)).jobs or ()
+        return list(filter(whose.has, (replace(job, tenant_id=job.tenant_id or DEFAULT_TENANT) for job in jobs)))
+
+    async def get(self, whose: Whose, name: str) -> JobInfo:
+        jobs = await self.all(whose)
+        return the_one([job for job in jobs if job.id == name] or [job for job in jobs if job.name == name], name)
+
+    async def update(self, whose: Whose, name: str, asked: JobRequest, grant: Grant) -> JobInfo:
+        job = changed(whose, old := await self.get(whose, name), asked)
+        given = {field: value for field, value in _fields(job).items() if value != _fields(old)[field]}
+        if given != {"status": "paused"}:
+            await grant(job, None)
+        given["expected_updated_at"] = asked.expected_updated_at or old.updated_at
+        made = await self._ask("PATCH", f"/{quote(old.id, '')}", whose, JobInfo, given)
+        if ignored := _ignored(job, made):
+            raise ignored
+        return made
+
+    async def delete(self, whose: Whose, name: str, expected_updated_at: str) -> None:
+        body = {"expected_updated_at": expected_updated_at} if expected_updated_at else None
+        await self._ask("DELETE", await self._path(whose, name), whose, object, body)
+
+    async def run_now(self, whose: Whose, name: str, grant: Grant) -> ExecutionInfo:
+        await grant(job := await self.get(whose, name), None)
+        return await self._ask("POST", f"/{quote(job.id, '')}/run", whose, ExecutionInfo)
+
+    async def executions(self, whose: Whose, name: str, limit: int, offset: int) -> list[ExecutionInfo]:
+        path = f"{await self._path(whose, name)}/history?limit={limit}&offset={offset}"
+        return (await self._ask("GET", path, whose, ExecutionList)).executions or []
+
+    async def _path(self, whose: Whose, name: str) -> str:
+        return "/" + quote((await self.get(whose, name)).id, "")
+
+    async def _ask(self, method: str, path: str, whose: Whose, kind: type[T], body: object = None) -> T:
+        # A conversation's id may be text that no header can hold, and we filter anyway.
+        plain = all(part and part == quote(part, "@:") for part in whose)
+        headers = {name: part or "" for name, part in zip(SCOPE_HEADERS, whose, strict=True)} if plain else {}
+        try:
+            return await self._scheduler.ask(method, f"/v1/jobs{path}", kind, body, headers)
+        except (Refused, Unreachable) as error:
+            if isinstance(error, Refused) and error.code in PASSED_ON:
+                raise HarnessError(error.code, str(error)) from error
+            raise HarnessError("upstream_error", f"the scheduler at HARNESS_CRON_URL: {error}") from error
+
+
+def _fields(job: Job) -> dict[str, Any]:
+    return {name: getattr(job, name) for name in Job.__struct_fields__} | {"schedule": five_fields(job.schedule)}
+
+
+def _ignored(wanted: Job, made: Job) -> HarnessError | None:
+    names = [name for name in EXTENSIONS if getattr(wanted, name) != getattr(made, name)]
+    return bad_job(f"the remote scheduler cannot set {', '.join(names)}") if names else None
+
+
+class RemoteRun(Struct, frozen=True, omit_defaults=True):
+    status: str
+    run_id: str = ""
+    output: str = ""
+    error: str = ""
+
+
+class RemoteRuns:
+    """It keeps trying while the server is away. The ticks of that time are skipped as overlaps."""
+
+    def __init__(self, server: Peer) -> None:
+        self._server = server
+
+    async def start(self, asked: JobRun, rights: Spec | None) -> str:
+        if rights:
+            raise HarnessError("validation_error", "permissions cannot be passed on to the server")
+        return (await self._ask("POST", "/v1/cron/runs", asked)).run_id
+
+    async def watch(self, asked: JobRun | None, run_id: str, statuses: Collection[str]) -> RunState:
+        pause = 0.05
+        while (run := await self._look(asked, run_id)).status in statuses:
+            await asyncio.sleep(pause := min(pause * 1.5, MAX_POLL_SECONDS))
+        return RunState(run.status, run.output, run.error)
+
+    async def _look(self, asked: JobRun | None, run_id: str) -> RemoteRun:
+        try:
+            return await self._ask("GET", f"/v1/runs/{quote(run_id, '')}")
+        except HarnessError as error:
+            if error.code != "not_found" or not asked:
+                raise
+        # Our key cannot read another tenant's run, but starting it again tells how it stands.
+        return await self._ask("POST", "/v1/cron/runs", asked)
+
+    async def _ask(self, method: str, path: str, asked: JobRun | None = None) -> RemoteRun:
+        headers, pause = {"idempotency-key": asked.correlation_key} if asked else {}, 0.0
+        while True:
+            try:
+                return await self._server.ask(method, path, RemoteRun, msgspec.to_builtins(asked), headers)
+            except Refused as error:
+                raise HarnessError(error.code, f"the server refused: {error}") from error
+            except Unreachable as error:
+                if not pause:
+                    logger.warning("waiting for the server: %s", error)
+                await asyncio.sleep(pause := min(pause * 2 + 0.1, MAX_POLL_SECONDS))

@@ -1,0 +1,1 @@
+"""Messages from GitHub, Slack and Linear, and to the URLs that callers name."""

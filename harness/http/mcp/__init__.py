@@ -1,0 +1,1 @@
+"""/mcp: the server as an MCP server."""

@@ -1,0 +1,100 @@
+"""Stand-ins for what lies outside a server: other people's services, and a network that can fail."""
+
+import socket
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from typing import NamedTuple
+
+from tests.support.model import Listener
+
+
+class Heard(NamedTuple):
+    method: str
+    path: str
+    headers: dict
+    body: bytes
+
+
+class Service:
+    """It keeps what it hears, and answers with the (status, headers, body) that `answer` gives."""
+
+    def __init__(self):
+        self.heard = []
+        self.answer = lambda heard: (200, {}, b"")
+        service = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def handle_any(self):
+                body = self.rfile.read(int(self.headers.get("content-length", 0)))
+                heard = Heard(self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, body)
+                status, headers, data = service.answer(heard)
+                service.heard.append(heard)
+                self.send_response(status)
+                for name, value in (headers | {"content-length": len(data)}).items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(data)
+
+            do_GET = do_POST = do_PATCH = do_DELETE = handle_any
+
+            def log_message(self, *_):
+                pass
+
+        self._server = Listener(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Wire:
+    """A TCP relay to a server, which follows it to its new port after a restart."""
+
+    def __init__(self, server):
+        self._server = server
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._ends = []
+        self.is_up = True
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        """Until `is_up` is set again."""
+        self.is_up = False
+        while self._ends:
+            _hang_up(self._ends.pop())
+
+    def close(self):
+        self.cut()
+        _hang_up(self._listener)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                self._ends.append(near := self._listener.accept()[0])
+                try:
+                    if not self.is_up:
+                        raise OSError
+                    self._ends.append(far := socket.create_connection(("127.0.0.1", self._server.port)))
+                except OSError:
+                    _hang_up(near)
+                    continue
+                for ends in ((near, far), (far, near)):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=_pump, args=ends, daemon=True).start()
+
+
+def _pump(source, sink):
+    with suppress(OSError):
+        while data := source.recv(1 << 16):
+            sink.sendall(data)
+    _hang_up(sink)
+
+
+def _hang_up(end):
+    with suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)
+    end.close()
