@@ -4,11 +4,13 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.agent.commands import Commands
 from harness.agent.conversations import Conversations
@@ -42,8 +44,10 @@ from harness.events.fact import DEFAULT_TENANT
 from harness.events.log import open_log
 from harness.http.api import create_api
 from harness.http.call import Services
-from harness.http.cron import scheduler_routes
+from harness.http.cron import scheduler_route
 from harness.http.server import listen, serving
+from harness.operations.endings import report_endings
+from harness.operations.metrics import Metrics
 from harness.projections.views import VIEWS
 from harness.providers.fake import Fake, load_turns
 from harness.providers.keys import ProviderKeys
@@ -64,6 +68,9 @@ from harness.workflows.loading import load_workflows
 from harness.workflows.service import Workflows
 from harness.workflows.tools import workflow_tools
 from harness.workflows.workflow import Registry, Workflow
+
+if TYPE_CHECKING:
+    from harness.operations.traces import Traces
 
 logger = logging.getLogger(__name__)
 
@@ -88,20 +95,25 @@ def make_sandbox(settings: Settings, private: Sequence[Path]) -> Sandbox:
 
 
 @asynccontextmanager
-async def open_services(settings: Settings, workflows: Sequence[Workflow] = ()) -> AsyncIterator[Services]:
+async def open_services(
+    settings: Settings, workflows: Sequence[Workflow] = (), more_tools: Sequence[Tool] = ()
+) -> AsyncIterator[Services]:
     """Everything but the parts that listen and drive."""
     home = settings.home_path
     scripted = OneRoute(Fake(load_turns(settings.fake_turns_path))) if settings.provider == "fake" else None
     places = make_places(settings)
     registry, sandbox = Registry(), make_sandbox(settings, places.private)
     async with AsyncExitStack() as resources:
+        log = await resources.enter_async_context(open_log(settings.database_path, VIEWS))
         remote_jobs, cron = None, OWN_CRON_TOOLS
         if settings.cron_url:
             scheduler = await resources.enter_async_context(aclosing(Peer(settings.cron_url, settings.cron_api_key)))
-            cron = cron_tools(remote_jobs := RemoteJobs(scheduler))
+            cron = cron_tools(remote_jobs := RemoteJobs(scheduler, log))
         tools = standard_tools(registry, () if "cron" in settings.disabled else cron) | own_tools(settings)
+        for tool in more_tools:
+            if tools.setdefault(name := tool.schema.name, tool) is not tool or name.startswith("mcp_"):
+                raise StartupError(f"the tool name {name} is taken")
         load_workflows(registry, workflows, settings.folders, tools, places)
-        log = await resources.enter_async_context(open_log(settings.database_path, VIEWS))
         transport = Transport(settings.model_stall_seconds)
         resources.push_async_callback(transport.close)
         secrets = Secrets(home / "secrets.json")
@@ -140,59 +152,76 @@ async def open_services(settings: Settings, workflows: Sequence[Workflow] = ()) 
             Workflows(world, registry),
             remote_jobs or OwnJobs(log),
             hub,
-            Threads(world, settings.webhooks),
+            Threads(world, settings.hooks),
             Callbacks(world, secrets),
             Sourcegraph(settings.sourcegraph_endpoint, settings.sourcegraph_token),
             archive,
             Keys(log),
             providers,
             provider_keys,
+            Metrics(log),
             settings.auth_disabled,
             settings.sse_keepalive_seconds,
+            settings.handler_timeout_seconds,
             settings.disabled,
+            settings.origins,
         )
+
+
+@asynccontextmanager
+async def driving(settings: Settings, services: Services) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+    """Drive runs, workflows, cron and callbacks. It yields what to await last while requests are still answered."""
+    world, seconds = services.world, settings.drain_seconds
+    if not settings.auth_disabled:
+        await services.keys.ensure_admin(settings.home_path / "admin.key")
+    traces = _traces(world) if settings.otel else None
+    world.log.listen(report_endings)
+    chores = [asyncio.create_task(services.archive.keep_up())] if services.archive else []
+    if days := settings.conversation_retention_days:
+        chores.append(asyncio.create_task(services.eraser.retain_for(days)))
+    (supervisor := Supervisor(world, settings.max_concurrent_runs)).start()
+    (engine := Engine(world, services.workflows.registry, seconds)).start()
+    scheduler = Scheduler(world, OwnRuns(world), settings.jitter)
+    if not (settings.cron_url or "cron" in settings.disabled):
+        scheduler.start()
+    services.callbacks.start()
+    await _greet(settings, services)
+
+    @cache
+    def drained() -> Awaitable[object]:
+        logger.info("stopping; tools in flight have %g seconds to finish", seconds)
+        world.log.end_tails()
+        return asyncio.gather(supervisor.drain(seconds), engine.drain(), scheduler.drain(seconds))
+
+    async def begin_to_stop() -> None:
+        drained()
+        await services.hub.drain(seconds)
+
+    try:
+        yield begin_to_stop
+    finally:
+        await drained()
+        await services.callbacks.stop()
+        for chore in chores:
+            chore.cancel()
+        if traces:
+            await traces.close()
+        await world.log.finish()
 
 
 async def serve(settings: Settings, services: Services, stop: asyncio.Event) -> None:
     """Drive runs and answer requests until `stop` is set, and then drain."""
-    if not settings.auth_disabled:
-        await services.keys.ensure_admin(settings.home_path / "admin.key")
-    api = create_api(services, settings.handler_timeout_seconds, settings.own_hosts)
-    listener = listen(*settings.address)
-    supervisor = Supervisor(services.world, settings.max_concurrent_runs)
-    chores = [asyncio.create_task(services.archive.keep_up())] if services.archive else []
-    if days := settings.conversation_retention_days:
-        chores.append(asyncio.create_task(services.eraser.retain_for(days)))
-    supervisor.start()
-    (engine := Engine(services.world, services.workflows.registry, settings.drain_seconds)).start()
-    scheduler = Scheduler(services.world, OwnRuns(services.world), settings.jitter)
-    if not (settings.cron_url or "cron" in settings.disabled):
-        scheduler.start()
-    services.callbacks.start()
-    async with serving(api, listener):
-        _greet(settings, services)
+    api, listener = create_api(services, settings.own_hosts), listen(*settings.address)
+    async with driving(settings, services) as begin_to_stop, serving(api, listener):
         _say_where(listener)
         await stop.wait()
-        logger.info("stopping; tools in flight have %g seconds to finish", settings.drain_seconds)
-        services.world.log.end_tails()
-        drained = asyncio.gather(
-            supervisor.drain(settings.drain_seconds), engine.drain(), scheduler.drain(settings.drain_seconds)
-        )
-        await services.hub.drain(settings.drain_seconds)
-    await drained
-    await services.callbacks.stop()
-    for chore in chores:
-        chore.cancel()
-    await services.world.log.finish()
+        await begin_to_stop()
 
 
 async def serve_cron(settings: Settings, services: Services, server: Peer, stop: asyncio.Event) -> None:
     """Be only a scheduler, whose runs start on another server."""
     services = replace(services, keys=OneKey(services.world.log, settings.cron_api_key), auth_disabled=False)
-    api, listener = (
-        create_api(services, settings.handler_timeout_seconds, (), [scheduler_routes()]),
-        listen(*settings.address),
-    )
+    api, listener = create_api(services, (), scheduler_route), listen(*settings.address)
     (scheduler := Scheduler(services.world, RemoteRuns(server), settings.jitter)).start()
     async with serving(api, listener):
         _say_where(listener)
@@ -214,8 +243,21 @@ def make_places(settings: Settings) -> Places:
     return places
 
 
-def _greet(settings: Settings, services: Services) -> None:
+def _traces(world: World) -> "Traces":
+    try:
+        from harness.operations.traces import Traces
+    except ImportError as error:
+        raise StartupError("HARNESS_OTEL needs the otel extra; in a checkout, pip install '.[otel]'") from error
+    return Traces(world.log)
+
+
+async def _greet(settings: Settings, services: Services) -> None:
     logger.info("workspace %s, log %s", services.world.places.named[DEFAULT_TENANT], settings.database_path)
+    for source, hook in settings.hooks.items():
+        if hook.profile and hook.profile not in (await services.world.catalog.profiles(hook.tenant)).by_name:
+            logger.warning(
+                'webhooks.%s will be refused, as tenant %s has no profile "%s"', source, hook.tenant, hook.profile
+            )
     if settings.auth_disabled:
         logger.warning("auth is off: whoever can connect is an admin")
     if not settings.provider and not any(map(services.provider_keys.get, settings.providers)):

@@ -6,18 +6,17 @@ import secrets
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 from uuid import uuid4
-
-from msgspec import Meta, Struct
 
 from harness import clock
 from harness.errors import HarnessError, StartupError, invalid
 from harness.events.fact import DEFAULT_TENANT
 from harness.events.keys import KeyCreated, KeyRevoked, Scope, key_stream
 from harness.events.log import Conflict, Log
-from harness.projections.keys import Key, key_with_digest, key_with_id, list_keys, was_revoked
+from harness.projections.keys import key_with_digest, key_with_id, list_keys, was_revoked
 from harness.secrets import write_private
+from harness.shapes.server import Key, KeyRequest
 
 logger = logging.getLogger(__name__)
 
@@ -75,13 +74,6 @@ class Caller(NamedTuple):
 
 
 ANYONE = Caller(None, ("admin",))
-
-
-class KeyRequest(Struct, forbid_unknown_fields=True):
-    name: Annotated[str, Meta(pattern=r"\S", max_length=200)]
-    scopes: Annotated[list[Scope], Meta(min_length=1)]
-    tenant_id: str | None = None
-    expires_at: Annotated[datetime, Meta(tz=True)] | None = None
 
 
 def _new_token() -> str:

@@ -17,6 +17,10 @@ class Connection(NamedTuple):
     token: str
 
 
+def is_local(url: str) -> bool:
+    return urlsplit(url).hostname in LOOPBACK
+
+
 def find_server(url: str | None = None, token: str | None = None) -> Connection:
     """What is not given comes from HARNESS_URL and HARNESS_TOKEN. This machine's admin.key never leaves it."""
     url = (url or os.environ.get("HARNESS_URL", "").strip() or USUAL_URL).rstrip("/")
@@ -27,7 +31,7 @@ def find_server(url: str | None = None, token: str | None = None) -> Connection:
     if not host:
         raise StartupError(f"HARNESS_URL: expected a URL such as {USUAL_URL}, got {url!r}")
     token = (os.environ.get("HARNESS_TOKEN", "") if token is None else token).strip()
-    if not token and host in LOOPBACK:
+    if not token and is_local(url):
         with suppress(OSError, UnicodeError):
             home = Path(os.environ.get("HARNESS_HOME", "").strip() or "~/.harness").expanduser()
             token = (home / "admin.key").read_text("utf-8-sig").strip()

@@ -1,6 +1,7 @@
 """Every setting: from the environment, else from `HARNESS_HOME/config.toml`. docs/settings.md describes each."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from ipaddress import ip_network
@@ -47,7 +48,11 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     conversation_retention_days: Annotated[float, Meta(ge=0, le=10**6)] = 0
     auth_disabled: bool = False
     allowed_hosts: str = ""
+    cors_origins: str = ""
     disable: str = ""
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    otel: bool = False
 
     provider: str = ""
     model: str = "gpt-4.1-mini"
@@ -89,6 +94,14 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     webhooks: dict[Source, Hook] = {}
 
     @property
+    def hooks(self) -> dict[Source, Hook]:
+        return dict.fromkeys(WEBHOOK_SECRETS, Hook()) | self.webhooks
+
+    @property
+    def origins(self) -> list[str]:
+        return [origin.lower().rstrip("/") for origin in _words(self.cors_origins)]
+
+    @property
     def disabled(self) -> list[str]:
         return _words(self.disable)
 
@@ -110,7 +123,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def own_hosts(self) -> list[str]:
-        return [self.address[0], *_words(self.allowed_hosts)]
+        return [self.address[0], *_words(self.allowed_hosts.lower())]
 
     @property
     def networks(self) -> list[Network]:
@@ -165,7 +178,7 @@ VARIABLES = {
 }
 
 
-def load_settings(environ: Mapping[str, str]) -> Settings:
+def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
     given = {name: value.strip() for name, value in environ.items() if value.strip()}
     overrides = {
         field.name: _convert(given[name], field.type, name) for name, field in VARIABLES.items() if name in given
@@ -192,11 +205,17 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
         webhooks=_each(tables["webhooks"], Hook, f"{file}: webhooks"),
         **overrides,
     )
-    _check(settings, file)
+    check_settings(settings)
     return settings
 
 
-def _check(settings: Settings, file: Path) -> None:
+def check_settings(settings: Settings) -> None:
+    file = settings.home_path / "config.toml"
+    for origin in settings.origins:
+        if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/*?#@]+", origin):
+            raise StartupError(
+                f"HARNESS_CORS_ORIGINS: expected origins such as https://app.example.com, got {origin!r}"
+            )
     for group in set(settings.disabled) - GROUPS.keys():
         raise StartupError(f"HARNESS_DISABLE: there is no group {group!r}; there are {', '.join(GROUPS)}")
     if settings.cron_url and not settings.cron_api_key:

@@ -13,13 +13,8 @@ SIGNED = ("/v1/webhooks/", "/v1/external/")
 
 
 def every_route(under="/v1", name="x"):
-    paths = {re.sub(r"{[^}]+}", name, route.path): route.methods - {"OPTIONS"} for route in ROUTES.routes}
-    return [
-        (method, path)
-        for path, methods in paths.items()
-        for method in sorted(methods)
-        if path.startswith(under) and not path.startswith(SIGNED)
-    ]
+    routes = [(route.method, re.sub(r"{[^}]+}", name, route.path)) for route in ROUTES]
+    return [(method, path) for method, path in routes if path.startswith(under) and not path.startswith(SIGNED)]
 
 
 def test_the_first_start_mints_a_private_admin_key_that_lasts(own):

@@ -238,6 +238,8 @@ def test_a_server_delegates_to_a_scheduler_of_its_own_which_calls_back(own, mode
     ]
     assert outputs == [["far\n"], ["for acme"], ["for us"]]
     assert acme.run(executions(acme, theirs)[0]["run_id"])["tenant_id"] == "acme"
+    acme.delete(f"/v1/conversations/{executions(acme, theirs)[0]['run_id']}")
+    assert "output_summary" not in executions(acme, theirs)[0]
     paused = api.post(f"{JOBS}/same/pause").json()
     assert paused["status"] == "paused" and datetime.fromisoformat(paused["last_run_at"]).year > 1
     assert api.delete(f"{JOBS}/same").status_code == 204
@@ -252,3 +254,31 @@ def test_a_scheduler_gets_the_same_run_for_the_same_execution(tenant, model):
     assert error_of(tenant.post("/v1/cron/runs", json=body | {"prompt": "other"})) == (409, "idempotency_conflict")
     for wrong in ({"job_id": ""}, {"correlation_key": "x"}, {"tenant_id": "default"}):
         assert error_of(tenant.post("/v1/cron/runs", json=body | wrong)) == (400, "invalid_request")
+
+
+def test_runs_that_wait_keep_no_other_job_from_its_place(tenant, model):
+    asking = model.script(call("bash", command="true"))
+    tenant.wait_for(
+        tenant.start(asking, conversation_id="held", permissions={"approval": "all"}), "tool.approval_required"
+    )
+    for _ in range(5):
+        tenant.post(f"{JOBS}/{create(tenant, prompt='later', conversation_id='held')['id']}/run")
+    assert execute(tenant, create(tenant))["status"] == "succeeded"
+
+
+def test_changing_a_jobs_permissions_keeps_its_other_limits(tenant, model):
+    later = model.script(call("write", path="a", content="b"), say("tried"))
+    making = call("cron_create", name="a", schedule="@daily", execution_type="harness", prompt=later)
+    (job,) = scheduling(model, tenant, making, denied_tools=["write"])
+    assert tenant.patch(f"{JOBS}/a", json={"permissions": {"network": True}}).json()["permissions"]["network"]
+    assert "tool_denied_for_run" in str(tenant.events(execute(tenant, job)["run_id"]))
+
+
+def test_a_job_loses_what_the_operator_withdraws_from_its_tenant(own, tmp_path):
+    own.program, shift = shifted(tmp_path, "harness.cli.daemon")
+    acme = own.configure('[tenants.acme]\nsandbox = "unrestricted"').start().tenant("acme")
+    wide = {"schedule": "@daily", "permissions": {"sandbox": "unrestricted"}}
+    jobs = [create(acme, **wide), create(acme, prompt="hi", **wide)]
+    acme = own.configure("").crash_and_restart().client(acme.token)
+    shift(2 * DAY)
+    assert [ended(acme, job)[0]["error"] for job in jobs] == ["this needs the admin scope"] * 2

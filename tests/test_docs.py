@@ -7,16 +7,18 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from harness.agent.request import RunRequest
+from harness.client.operations import Operations
 from harness.events import codec
 from harness.events.run import RunFact
 from harness.http.api import ROUTES
 from harness.http.errors import STATUS
 from harness.settings import VARIABLES, load_settings
+from harness.shapes.requests import RunRequest
 from harness.tools.custom import load_tools
 from tests.support.logs import TOOLS
 from tests.support.server import HARNESSD
@@ -58,12 +60,7 @@ def test_every_tool_is_documented_with_its_arguments():
 
 
 def test_every_route_and_error_is_documented():
-    served = {
-        f"{method} {re.sub(r'{[^}]+}', '{id}', route.path)}"
-        for route in ROUTES.routes
-        for method in route.methods - {"OPTIONS"}
-    }
-    served -= {"DELETE /v1/conversations/search", "DELETE /v1/conversations/cleanup"}
+    served = {f"{route.method} {re.sub(r'{[^}]+}', '{id}', route.path)}" for route in ROUTES}
     assert served == {name for name in table("api.md") if " /" in name}
     text = (ROOT / "docs/api.md").read_text()
     assert [code for code, status in STATUS.items() if not re.search(rf"\| {status} \|[^|]*`{code}`", text)] == []
@@ -128,3 +125,12 @@ def test_the_workflow_skill_and_profile_examples_load_and_run(own):
         listing = api.get(f"/v1/{kind}").json()
         assert "problems" not in listing and listing[kind.removeprefix("script-")]
     assert api.outcome(api.launch("review", args={"paths": ["a.py"]})) == "fine"
+
+
+def test_the_python_page_names_every_method_and_its_first_example_runs(own):
+    text = (ROOT / "docs/python.md").read_text()
+    assert [name for name in vars(Operations) if not name.startswith("_") and f"`{name}" not in text] == []
+    own.start(HARNESS_PROVIDER="fake", HARNESS_FAKE_TURNS=ROOT / "fixtures/turns.json")
+    example = re.search(r"```python\n(.*?)```", text, re.DOTALL)[1]
+    environment = {"HOME": str(own.user_home), "HARNESS_URL": str(own.api.base_url)}
+    assert subprocess.check_output([sys.executable, "-c", example], env=environment) == b"I wrote hello.txt.completed\n"

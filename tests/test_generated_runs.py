@@ -9,8 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from harness.agent.conversations import CompactConversation
-from harness.agent.replay.replays import ReplayRequest
-from harness.auth import ANYONE, KeyRequest, Keys
+from harness.auth import ANYONE, Keys
 from harness.errors import HarnessError
 from harness.events import run as ev
 from harness.events.inbox import SteerRequested, inbox_of
@@ -18,6 +17,8 @@ from harness.events.messages import Message
 from harness.projections.checkpoints import find_checkpoints
 from harness.projections.conversations import list_conversations
 from harness.projections.runs import find_run
+from harness.shapes.requests import ReplayRequest
+from harness.shapes.server import KeyRequest
 from tests.support.logs import check_log
 from tests.support.simulation import COMMAND, RUN, Simulation
 
@@ -121,9 +122,7 @@ def test_after_any_mix_of_compaction_fork_cancel_and_erasure_each_call_has_one_r
                         await sim.conversations.fork(chosen)
                     elif move == "fork run":
                         runs.append(
-                            (await sim.replays.fork(ANYONE, ReplayRequest("fork", run_id, fork_step=pick % 3)))[
-                                "run_id"
-                            ]
+                            (await sim.replays.fork(ANYONE, ReplayRequest("fork", run_id, fork_step=pick % 3))).run_id
                         )
                     elif move == "compact":
                         await sim.conversations.compact(chosen, CompactConversation(pick))

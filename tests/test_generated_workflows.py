@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import WorkflowError, workflow
-from harness.agent.request import RunRequest
 from harness.auth import ANYONE
 from harness.events import run as ev
 from harness.events import workflow as wf
 from harness.projections.workflows import list_workflows
+from harness.shapes.requests import RunRequest
 from harness.workflows.engine import Engine
 from harness.workflows.service import Workflows
 from harness.workflows.workflow import Registry

@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 
 from harness import clock
 from harness.automation.cron.jobs import OwnJobs
-from harness.automation.cron.requests import JobRequest, new_job
+from harness.automation.cron.requests import new_job
 from harness.automation.cron.schedule import Jitter, next_tick
-from harness.automation.cron.scheduler import RunState, Scheduler
+from harness.automation.cron.scheduler import Scheduler
 from harness.events.log import open_log
 from harness.projections.cron import Whose
 from harness.projections.views import VIEWS
+from harness.shapes.automation import JobRequest
 
 MINUTE = 60 * clock.SECOND
 PARIS = ZoneInfo("Europe/Paris")
@@ -62,10 +63,14 @@ class Stage:
         self.runs[asked.execution_id] = asked.prompt
         return f"run_{asked.execution_id}"
 
-    async def watch(self, asked, run_id, statuses):
-        while self.status in statuses:
+    async def while_at_work(self, run_id):
+        while self.status == "running":
             await asyncio.sleep(0.001)
-        return RunState(self.status)
+
+    async def ending(self, run_id):
+        while self.status != "completed":
+            await asyncio.sleep(0.001)
+        return self.status
 
     @asynccontextmanager
     async def life(self):

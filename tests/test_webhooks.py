@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import json
+import subprocess
 import threading
 import time
 import uuid
@@ -12,11 +13,18 @@ from urllib.parse import urlencode
 import pytest
 from slack_sdk.signature import SignatureVerifier
 
-from tests.support.model import say
+from tests.support.model import call, say
 from tests.support.server import Server, error_of, payloads
 
 SECRETS = {"GITHUB_WEBHOOK_SECRET": "g", "SLACK_SIGNING_SECRET": "s", "LINEAR_WEBHOOK_SECRET": "l"}
-CONFIG = '[webhooks.linear]\ntenant = "product"\nprofile = "reviewer"\n'
+CONFIG = """
+[webhooks.slack]
+tenant = "chat"
+workspace_type = "worktree"
+[webhooks.linear]
+tenant = "product"
+profile = "reviewer"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -147,13 +155,52 @@ def test_the_signature_is_checked_before_anything_is_parsed(hooked, path):
         assert error_of(response) == (401, "invalid_signature")
 
 
-def test_slack_is_verified_and_a_mention_starts_one_run(hooked):
+@pytest.fixture(scope="module")
+def chat(hooked):
+    api = hooked.tenant("chat")
+    (folder := hooked.user_home / "harness-workspaces/chat").mkdir()
+    identity = "-c", "user.name=t", "-c", "user.email=t@example.test"
+    api.git = lambda *words: (
+        subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True).stdout
+    )
+    api.git("init")
+    api.git("commit", "--allow-empty", "-m", "first")
+    return api
+
+
+def test_a_thread_in_a_worktree_goes_on_from_its_last_branch_while_that_exists(hooked, chat, model):
+    def say_in_thread(name):
+        text = model.script(call("write", path=name, content=name), say("ok"))
+        model.scripts[f"[C1] {text}"] = model.scripts[text]
+        run = started(chat, slack(hooked, slack_event(thread_ts="5.5", text=text)))
+        return run["branch"], chat.git("ls-tree", "--name-only", run["branch"]).split()
+
+    say_in_thread("a")
+    branch, files = say_in_thread("b")
+    assert files == [b"a", b"b"]
+    chat.git("branch", "-D", branch)
+    assert say_in_thread("c")[1] == [b"c"]
+
+
+def test_a_message_steers_the_active_run_when_a_later_one_was_cancelled(hooked, model):
+    thread = {"thread_id": "70", "repo_owner": "acme", "repo_name": "site", "action": "start"}
+    first = trigger(hooked, **thread, message=model.script(say("a", "b", hold=(go := threading.Event())))).json()[
+        "run_id"
+    ]
+    second = trigger(hooked, **thread).json()["run_id"]
+    hooked.api.post(f"/v1/runs/{second}/cancel")
+    hooked.api.events(second)
+    assert github(hooked, "issues", "opened", issue=writing(number=70)).json()["run_id"] == first
+    go.set()
+
+
+def test_slack_is_verified_and_a_mention_starts_one_run(hooked, chat):
     assert slack(hooked, {"type": "url_verification", "challenge": "abc"}).json() == {"challenge": "abc"}
     assert error_of(slack(hooked, slack_event(), age=400)) == (401, "invalid_signature")
-    run = started(hooked.api, slack(hooked, slack_event(type="app_mention", ts="1.1")))
+    run = started(chat, slack(hooked, slack_event(type="app_mention", ts="1.1")))
     assert run["prompt"] == "[C1] hello"
     assert slack(hooked, slack_event(ts="1.1")).json() == {"status": "duplicate"}
-    assert started(hooked.api, slack(hooked, slack_event(thread_ts="1.1")))["conversation_id"] == run["conversation_id"]
+    assert started(chat, slack(hooked, slack_event(thread_ts="1.1")))["conversation_id"] == run["conversation_id"]
     for event in (
         {"bot_id": "B1"},
         {"subtype": "message_changed"},
@@ -172,6 +219,8 @@ def test_linear_goes_to_the_tenant_and_profile_that_the_operator_chose(hooked):
     comment = {"id": "c", "body": "Still", "issueId": "uuid", "issue": issue, "botActor": None}
     more = started(api, linear(hooked, "Comment", "create", comment, header="x-linear-signature"))
     assert (more["conversation_id"], more["prompt"]) == (run["conversation_id"], "ENG-1: Slow\n\nNew comment:\nStill")
+    bare = linear(hooked, "Comment", "create", {"id": "d", "body": "And", "issueId": "uuid"})
+    assert started(api, bare)["conversation_id"] == run["conversation_id"]
     assert linear(hooked, "Issue", "create", issue, webhookTimestamp=time.time() * 1000 - 90_000).status_code == 401
     for response in (
         linear(hooked, "Issue", "update", issue, updatedFrom={"sortOrder": 1}),

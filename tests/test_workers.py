@@ -202,9 +202,12 @@ def test_a_call_executes_once_whatever_fails(own, model, start_worker, closing):
         assert through(mishap) == ("finished", True), mishap
     assert through(own.crash_and_restart) == ("outcome unknown", True)
     until(lambda: not processes_with(ONCE))
+    assert through(wire.cut) == ("outcome unknown", False)
+    until(lambda: not processes_with(ONCE))
+    wire.is_up = True
+    until(lambda: own.api.get(f"{WORKERS}/w").json()["connected"])
     assert through(replace_the_worker)[0] == "outcome unknown"
-    assert through(lambda: worker.close()) == ("outcome unknown", False)
-    assert own.api.get(f"{WORKERS}/w").json()["status"] == "stale" and list(own.workspace.iterdir()) == []
+    assert list(own.workspace.iterdir()) == []
 
 
 def test_a_worker_that_is_told_to_stop_finishes_its_call(tenant, model, start_worker):

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from harness.agent import output_schema
 from harness.agent.prompt import profile_for
-from harness.agent.request import AskedPermissions, ContinueRequest, RunRequest
 from harness.agent.toolbox import client_tool
 from harness.agent.world import Unpriced, World
 from harness.auth import Caller
@@ -21,6 +20,7 @@ from harness.events.fact import Stream
 from harness.events.messages import Image
 from harness.events.spec import Brief, Permissions, Placement, SandboxLevel, Spec
 from harness.providers.model import ModelError
+from harness.shapes.requests import AskedPermissions, ContinueRequest, RunRequest
 from harness.tools.mcp.endpoint import Endpoint, plain
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ def make_spec(request: RunRequest, world: World, caller: Caller, run: Stream) ->
         placement=_placement(request),
         branch=_branch(request.workspace_type, run),
         extra_dirs=_real_folders(request.extra_dirs, caller),
-        permissions=_permissions(request.permissions, default_permissions),
+        permissions=permissions_for(request.permissions, default_permissions),
         rules=request.rules,
         permission_rules=request.permissions.rules,
         allowed_tools=request.allowed_tools,
@@ -108,7 +108,7 @@ def continued_spec(earlier: Spec, request: ContinueRequest, caller: Caller, run:
     return replace(
         inherited_spec(earlier, caller, run, earlier.branch),
         allowed_tools=request.allowed_tools or earlier.allowed_tools,
-        permissions=_permissions(request.permissions, earlier.permissions),
+        permissions=permissions_for(request.permissions, earlier.permissions),
         permission_rules=request.permissions.rules or earlier.permission_rules,
     )
 
@@ -120,13 +120,15 @@ def images_of(request: RunRequest) -> tuple[Image, ...]:
         raise invalid(f"attachments: data must be the base64 of an image: {error}") from error
 
 
+def needs_admin(spec: Spec, world: World, tenant: str) -> bool:
+    asked, most = spec.permissions, world.grants(tenant).most(world.defaults.sandbox)
+    wider = WIDTH[asked.sandbox] > WIDTH[most.sandbox] or (asked.network and not most.network)
+    return wider or bool(spec.extra_dirs) or spec.private_mcp_urls
+
+
 async def admit(spec: Spec, world: World, caller: Caller, tenant: str) -> None:
     """Raise unless this caller may start this run now. What a run inherits is checked anew."""
-    grants, asked = world.grants(tenant), spec.permissions
-    most = grants.most(world.defaults.sandbox)
-    if WIDTH[asked.sandbox] > WIDTH[most.sandbox] or (asked.network and not most.network):
-        caller.require("admin")
-    if spec.extra_dirs or spec.private_mcp_urls:
+    if needs_admin(spec, world, tenant):
         caller.require("admin")
     for folder in spec.extra_dirs:
         if any(path.is_relative_to(folder) or Path(folder).is_relative_to(path) for path in world.places.state):
@@ -139,7 +141,7 @@ async def admit(spec: Spec, world: World, caller: Caller, tenant: str) -> None:
         if schema and (problem := await output_schema.misfit(schema)):
             raise invalid(f"{field}: {problem}")
     world.check_spend(tenant)
-    if spec.max_cost_usd or grants.monthly_spend_usd is not None:
+    if spec.max_cost_usd or world.grants(tenant).monthly_spend_usd is not None:
         try:
             await world.route(tenant, spec.called_model, spec.provider, spec.max_cost_usd)
         except Unpriced as error:
@@ -206,7 +208,7 @@ def _placement(request: RunRequest) -> Placement | None:
     return Placement(location, request.worker_labels, request.worker_trust_tier or "standard")
 
 
-def _permissions(asked: AskedPermissions, otherwise: Permissions) -> Permissions:
+def permissions_for(asked: AskedPermissions, otherwise: Permissions) -> Permissions:
     usual_network = asked.sandbox == "unrestricted" if asked.sandbox else otherwise.network
     network = usual_network if asked.network is None else asked.network
     return Permissions(asked.sandbox or otherwise.sandbox, asked.approval or otherwise.approval, network)

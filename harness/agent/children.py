@@ -6,7 +6,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from harness.agent.endings import Endings
-from harness.agent.request import RunRequest
 from harness.agent.toolbox import allow_lists
 from harness.errors import invalid
 from harness.events.fact import Stream
@@ -16,6 +15,7 @@ from harness.events.spec import Lineage, Spec
 from harness.projections.family import is_orphan, is_run, spent_below
 from harness.projections.inbox import Inbox, fold_inbox
 from harness.projections.run_state import Run
+from harness.shapes.requests import RunRequest
 
 MAX_DEPTH = 5
 

@@ -50,6 +50,8 @@ class Commands:
     async def steer(self, caller: Caller, run_id: str, message: str, once: Sequence[Once] = ()) -> None:
         if not message.strip():
             raise invalid("prompt is required")
+        if claimed(self._log, once):
+            return
         snapshot = self._active(caller, run_id, "queued", "running", "waiting_for_user")
 
         def command(inbox: Inbox) -> Fact:

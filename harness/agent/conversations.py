@@ -8,7 +8,6 @@ from uuid import uuid4
 from harness.agent import summaries
 from harness.agent.actions import CUT_SHORT
 from harness.agent.compaction import turn_starts
-from harness.agent.request import Asked
 from harness.agent.world import World
 from harness.auth import Caller
 from harness.errors import HarnessError
@@ -16,10 +15,12 @@ from harness.events.conversation import Forked, HistoryCompacted, conversation_s
 from harness.events.fact import Stream
 from harness.events.log import Conflict
 from harness.events.messages import Compaction, Count, Message
-from harness.projections.conversations import ConversationInfo, find_conversation
+from harness.projections.conversations import find_conversation
 from harness.projections.history import MARKER, Present, present_of
 from harness.projections.runs import whose_turn
 from harness.providers.model import ModelError
+from harness.shapes.conversations import ConversationInfo
+from harness.shapes.requests import Asked
 
 
 class CompactConversation(Asked, frozen=True):

@@ -8,7 +8,6 @@ from msgspec import Meta
 from harness.agent.calling import RunContext
 from harness.agent.commands import Commands
 from harness.agent.decide_calls import UNKNOWN_OUTCOME
-from harness.agent.request import Names, RunRequest
 from harness.agent.skills import instructions, tools_of
 from harness.agent.starting import Extras, Starter
 from harness.agent.subagents import SubagentInfo, Subagents
@@ -20,6 +19,7 @@ from harness.events.messages import Count
 from harness.events.spec import Name
 from harness.projections.family import count_below, is_run, status_of
 from harness.projections.runs import UNFINISHED, find_run
+from harness.shapes.requests import Names, RunRequest
 from harness.tools.tool import Args, Pending, tool
 
 MAX_DESCENDANTS = 1000

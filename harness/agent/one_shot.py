@@ -8,7 +8,6 @@ from msgspec import Meta, Struct
 from harness.agent import summaries
 from harness.agent.commands import Commands
 from harness.agent.compaction import SUMMARIZER
-from harness.agent.request import Asked, Names, RunRequest, prompt_or_arguments
 from harness.agent.runs import Runs
 from harness.agent.starting import Extras, Starter
 from harness.agent.world import World
@@ -18,6 +17,7 @@ from harness.errors import HarnessError
 from harness.events.fact import DEFAULT_TENANT
 from harness.events.messages import Message, ToolCall
 from harness.providers.model import ModelError
+from harness.shapes.requests import Asked, Names, RunRequest, prompt_or_arguments
 
 DEFAULT_SECONDS, MAX_SECONDS = 120, 600
 

@@ -48,7 +48,7 @@ async def _provision(live: LiveRun) -> Note | None:
         await own_workspace.provision(live)
         return Note([ev.WorkspaceProvisioned(0, spec.workspace_type, live.workspace.root, spec.branch)])
     async with live.interruptible():
-        live.record([await live.world.relay.place(live.stream, spec)])
+        live.record(await live.world.relay.place(live.stream, spec))
     # No worker may see a run that a crash could then place elsewhere.
     await live.journal.commit()
     return None

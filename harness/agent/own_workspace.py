@@ -13,7 +13,9 @@ from harness.tools import worktree
 
 async def provision(live: LiveRun) -> None:
     if live.run.spec.workspace_type == "worktree":
-        await worktree.provision(live.workspace, live.run.spec.branch, live.run.spec.base)
+        spec = live.run.spec
+        is_gone = spec.base_may_be_gone and not await worktree.exists(live.workspace, spec.base)
+        await worktree.provision(live.workspace, spec.branch, "" if is_gone else spec.base)
     else:
         os.makedirs(live.workspace.root, mode=0o700, exist_ok=True)
 

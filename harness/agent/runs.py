@@ -1,6 +1,6 @@
 """Reading runs, as far as the caller may."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import NamedTuple
 
 from harness.auth import Caller
@@ -13,11 +13,12 @@ from harness.events.spec import Spec
 from harness.events.tail import Tail, Topic
 from harness.projections.checkpoints import find_checkpoints
 from harness.projections.inbox import Inbox, fold_inbox
-from harness.projections.run_info import RunInfo, describe_run, list_runs
+from harness.projections.run_info import describe_run, list_runs
 from harness.projections.run_state import Run, evolve, fold_run
 from harness.projections.runs import UNFINISHED, Found, find_run
-from harness.projections.summary import RunSummary, summarize
+from harness.projections.summary import summarize
 from harness.projections.transcript import Transcript, transcript_of
+from harness.shapes.runs import RunInfo, RunSummary
 
 
 class Snapshot(NamedTuple):
@@ -88,10 +89,10 @@ class Runs:
             return None
         return self._log.tail(found.stream, last_seen + 1)
 
-    async def outcome(self, caller: Caller, run_id: str, statuses: Collection[str] = UNFINISHED) -> RunInfo:
-        """Wait while the run has one of these statuses."""
+    async def outcome(self, caller: Caller, run_id: str) -> RunInfo:
+        """Wait for the run to end."""
         run = self.find(caller, run_id).stream
-        await self._wait(run, run, lambda: self.find(caller, run_id).status not in statuses)
+        await self._wait(run, run, lambda: self.find(caller, run_id).status not in UNFINISHED)
         return self.describe(caller, run_id)
 
     async def until_it_needs_a_person(self, caller: Caller, run_id: str) -> None:

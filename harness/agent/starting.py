@@ -11,13 +11,12 @@ from harness.agent.admission import admit, continued_spec, images_of, make_spec,
 from harness.agent.callback_url import callback_for
 from harness.agent.children import Parent, limited_by, with_defaults_of, within
 from harness.agent.once import Once, claimed, claiming, idempotent
-from harness.agent.request import ContinueRequest, RunRequest
 from harness.agent.runs import Runs
 from harness.agent.skills import instructions, tools_of
 from harness.agent.world import World
 from harness.auth import Caller
 from harness.errors import HarnessError, invalid
-from harness.events.callback import callback_stream
+from harness.events.callback import CallbackRequested, callback_stream
 from harness.events.claims import continuation_stream
 from harness.events.conversation import Forked, RunJoined, conversation_stream
 from harness.events.fact import DEFAULT_TENANT, Fact, Stream
@@ -29,6 +28,7 @@ from harness.events.spec import CleanupPolicy, Lineage, Spec
 from harness.events.writer import Writes
 from harness.projections.inbox import fold_inbox
 from harness.projections.runs import unfinished_in
+from harness.shapes.requests import ContinueRequest, RunRequest
 
 
 class Extras(NamedTuple):
@@ -105,7 +105,7 @@ class Starter:
         if extras.cleanup_policy:
             spec = replace(spec, lineage=replace(spec.lineage or Lineage(), cleanup_policy=extras.cleanup_policy))
         if extras.base_ref:
-            spec = replace(spec, base=extras.base_ref)
+            spec = replace(spec, base=extras.base_ref, base_may_be_gone=not extras.cleanup_policy)
         if call := extras.tool_call:
             spec = replace(spec, tool_call=call, max_steps=0, allowed_tools=(call.name,))
         return spec
@@ -122,8 +122,10 @@ class Starter:
         once = [idempotent(run.tenant, idempotency_key, (earlier_id, request))] if idempotency_key else []
         once.append(Once(continuation_stream(earlier.stream), "", invalid(f'run "{earlier_id}" was already continued')))
         callback = callback_for(self._world, caller, run, request.callback_url)
-        if not callback and (inherited := self._log.read.first(callback_stream(earlier.stream))):
-            callback = {callback_stream(run): (0, [inherited])}
+        if not callback and isinstance(
+            kept := self._log.read.first(callback_stream(earlier.stream)), CallbackRequested
+        ):
+            callback = {callback_stream(run): (0, [replace(kept, by_admin=kept.by_admin and caller.has("admin"))])}
         return run._replace(name=await self._accept(caller, run, started, once, callback))
 
     async def start_fork(self, caller: Caller, run: Stream, seed: Forked, opening: Sequence[Fact]) -> None:

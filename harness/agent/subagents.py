@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from harness.agent.children import Parent
 from harness.agent.own_workspace import keeps_branch
-from harness.agent.request import Asked, AskedPermissions, Names, RunRequest, prompt_or_arguments
 from harness.agent.runs import Runs
 from harness.agent.starting import Extras, Starter
 from harness.agent.world import World
@@ -19,7 +18,9 @@ from harness.events.messages import Count
 from harness.events.spec import CleanupPolicy, Dollars, Handoff, Intent, Name, Revision
 from harness.projections.family import is_needed_above, list_subagents, status_of
 from harness.projections.run_info import describe_run
-from harness.projections.runs import UNFINISHED, Found, Status, find_run
+from harness.projections.runs import UNFINISHED, Found, find_run
+from harness.shapes.requests import Asked, AskedPermissions, Names, RunRequest, prompt_or_arguments
+from harness.shapes.runs import Status
 from harness.tools import worktree
 
 Isolation = Literal["inline", "worktree"]

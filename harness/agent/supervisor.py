@@ -20,6 +20,7 @@ from harness.agent.world import World
 from harness.events.fact import Record, Stream
 from harness.events.inbox import InboxClosed, inbox_of
 from harness.events.run import RunFailed, RunStarted, run_stream
+from harness.logs import working_on
 from harness.projections.family import unfinished_below
 from harness.projections.run_state import UNMETERED, totals
 from harness.projections.runs import UNFINISHED, find_run, unfinished_runs, whose_turn
@@ -90,6 +91,7 @@ class Supervisor:
             self._tasks[run] = asyncio.create_task(self._attend(run, after_restart))
 
     async def _attend(self, run: Stream, after_restart: bool) -> None:
+        working_on.set(run.name)
         try:
             wait = Wait()
             # A driver that was woken as it wound down may have missed the reason, so look again.

@@ -11,9 +11,8 @@ from msgspec import Meta, Struct
 from harness.agent.endings import Endings
 from harness.catalog.service import Catalog
 from harness.errors import HarnessError, ToolError
-from harness.events.fact import Stream
+from harness.events.fact import Fact, Stream
 from harness.events.log import Log
-from harness.events.run import WorkspaceProvisioned
 from harness.events.spec import Permissions, SandboxLevel, Spec
 from harness.projections.run_state import Run
 from harness.projections.spend import spent_this_month
@@ -53,7 +52,7 @@ class Defaults:
 
 
 class Workers(Protocol):
-    async def place(self, run: Stream, spec: Spec) -> WorkspaceProvisioned:
+    async def place(self, run: Stream, spec: Spec) -> list[Fact]:
         """Raises `ToolError` if no worker can take the run."""
 
     async def call(self, tenant: str, run: Run, tool: Tool, arguments: str, window: int, context: Context) -> Outcome:
@@ -63,7 +62,7 @@ class Workers(Protocol):
 class NoWorkers:
     REASON = "workers are switched off by HARNESS_DISABLE"
 
-    async def place(self, *_: object) -> WorkspaceProvisioned:
+    async def place(self, *_: object) -> list[Fact]:
         raise ToolError(self.REASON)
 
     async def call(self, *_: object) -> Outcome:

@@ -8,8 +8,8 @@ from typing import Annotated, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from harness.agent.request import Asked
 from harness.errors import HarnessError, invalid
+from harness.shapes.requests import Asked
 
 PATH = "/.api/search/stream"
 DEFAULT_LIMIT, MAX_LIMIT = 20, 200
@@ -23,7 +23,7 @@ class CodeQuery(Asked, frozen=True):
     limit: Annotated[int, Meta(ge=0)] = 0
 
 
-class Hit(Struct, frozen=True):
+class CodeHit(Struct, frozen=True):
     repository: str
     file: str = ""
     line: int = 0
@@ -31,9 +31,9 @@ class Hit(Struct, frozen=True):
     content: str = ""
 
 
-class Hits(Struct, frozen=True, omit_defaults=True):
+class CodeHits(Struct, frozen=True, omit_defaults=True):
     count: int
-    results: list[Hit]
+    results: list[CodeHit]
     alert: str = ""
 
 
@@ -55,11 +55,11 @@ class Match(Struct, frozen=True, rename="camel"):
     line_matches: list[LineMatch] | None = None
     symbols: list[Symbol] | None = None
 
-    def hits(self) -> Iterator[Hit]:
+    def hits(self) -> Iterator[CodeHit]:
         lines = [(each.line_number + 1, each.line) for each in self.line_matches or ()]
         lines += [(each.line, each.name) for each in self.symbols or ()]
         for number, text in lines or [(0, self.content)]:
-            yield Hit(self.repository, self.path, number, text[:MAX_LINE])
+            yield CodeHit(self.repository, self.path, number, text[:MAX_LINE])
 
 
 class Notice(Struct, frozen=True):
@@ -75,7 +75,7 @@ class Sourcegraph(NamedTuple):
     endpoint: str
     token: str
 
-    async def search(self, asked: CodeQuery) -> Hits:
+    async def search(self, asked: CodeQuery) -> CodeHits:
         if not self.endpoint:
             raise HarnessError("not_configured", "code search needs HARNESS_SOURCEGRAPH_ENDPOINT")
         if not asked.query.strip():
@@ -87,10 +87,10 @@ class Sourcegraph(NamedTuple):
         except (httpx2.HTTPError, msgspec.DecodeError, TimeoutError) as error:
             raise _upstream(str(error) or f"no answer in {SECONDS} seconds") from error
 
-    async def _stream(self, query: str, limit: int) -> Hits:
+    async def _stream(self, query: str, limit: int) -> CodeHits:
         import httpx2
 
-        url, hits, alert = self.endpoint.rstrip("/").removesuffix(PATH) + PATH, list[Hit](), ""
+        url, hits, alert = self.endpoint.rstrip("/").removesuffix(PATH) + PATH, list[CodeHit](), ""
         headers = {"authorization": f"token {self.token}"} if self.token else {}
         async with (
             await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=None) as http,
@@ -106,7 +106,7 @@ class Sourcegraph(NamedTuple):
                 elif event.event == "error":
                     raise _upstream(str(msgspec.json.decode(event.data, type=Notice)))
                 if event.event == "done" or len(hits) >= limit:
-                    return Hits(len(hits[:limit]), hits[:limit], alert)
+                    return CodeHits(len(hits[:limit]), hits[:limit], alert)
         raise _upstream("its answer ended early")
 
 

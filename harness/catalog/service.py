@@ -9,7 +9,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from harness import clock
-from harness.catalog.profiles import BUILT_IN, Entry, Profiles, find_profiles
+from harness.catalog.describing import SkillInfo, describe_skill
+from harness.catalog.profiles import BUILT_IN, Profiles, find_profiles
 from harness.catalog.shelves import Shelves
 from harness.catalog.skills import Skill, Skills, find_skills
 from harness.errors import HarnessError
@@ -55,10 +56,10 @@ class Catalog:
         changes = self._log.read.events(catalog_stream(tenant, "profiles"))
         return await find_profiles(self.shelves, self.shelves.places.workspace_of(tenant), changes)
 
-    def describe_skills(self, tenant: str, *skills: Skill) -> list[dict[str, Any]]:
+    def describe_skills(self, tenant: str, *skills: Skill) -> list[SkillInfo]:
         events = self._log.read.events(catalog_stream(tenant, "skills"))
         marks = {(each.name, each.digest): each for each in events if isinstance(each, SkillVerified)}
-        return [_describe_skill(skill, marks.get((skill.name, skill.digest))) for skill in skills]
+        return [describe_skill(skill, marks.get((skill.name, skill.digest))) for skill in skills]
 
     async def verify_skill(self, tenant: str, name: str, by: str) -> Skill:
         skill = (await self.skills(tenant)).get(name)
@@ -106,39 +107,9 @@ class NameOfBuiltIn(HarnessError):
     """Making a built-in profile again is a conflict, where changing one is forbidden."""
 
 
-def describe_profile(entry: Entry, default_model: str, *, whole: bool) -> dict[str, Any]:
-    profile, tools = entry.profile, entry.profile.allowed_tools
-    shown = {"name": entry.name, "description": profile.description, "model": profile.model or default_model}
-    listed = shown | {"allowed_tool_count": len(tools), "source_tier": entry.tier}
-    if not whole:
-        return listed | ({"allowed_tools": tools} if tools else {})
-    creator = "api" if entry.from_api else "built-in" if entry.tier == "built-in" else "file"
-    limits = {"version": profile.version, "max_steps": profile.max_steps, "max_cost_usd": profile.max_cost_usd}
-    prompt = {"system_prompt": profile.system_prompt} if profile.system_prompt else {}
-    return listed | limits | prompt | {"allowed_tools": tools or None, "created_by": creator}
-
-
 def _changeable(profiles: Profiles, name: str) -> Profile:
     if name in BUILT_IN:
         raise HarnessError("builtin_protected", f'"{name}" is a built-in profile')
     if (entry := profiles.get(name)).tier == "project":
         raise HarnessError("forbidden", f'profile "{name}" is a file in the workspace; change it there')
     return entry.profile
-
-
-def _describe_skill(skill: Skill, mark: SkillVerified | None) -> dict[str, Any]:
-    optional: dict[str, Any] = {
-        "argument_hint": skill.argument_hint,
-        "arguments": skill.arguments,
-        "allowed_tools": skill.allowed_tools,
-        "agent": skill.front.agent,
-    }
-    if mark:
-        optional |= {"verified": True, "verified_at": mark.verified_at, "verified_by": mark.verified_by}
-    return {
-        "name": skill.name,
-        "description": skill.front.description.strip(),
-        "source": "local" if skill.shelf.in_project else "global",
-        "context": skill.front.context,
-        "file_path": f"{skill.folder}/SKILL.md",
-    } | {name: value for name, value in optional.items() if value}

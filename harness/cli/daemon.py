@@ -32,4 +32,10 @@ def main() -> None:
 def serve_forever(*workflows: Workflow) -> None:
     """Be `harnessd`, with these workflows too. It ends the process when it stops."""
     settings = load_settings(os.environ)
-    run_until_signal(open_services(settings, workflows), lambda services, stop: serve(settings, services, stop))
+    run_until_signal(
+        settings, open_services(settings, workflows), lambda services, stop: serve(settings, services, stop)
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from harness.cli import cron, keys, runs, workflows
+from harness.cli.terminal import json_option, with_client
 from harness.errors import StartupError
 
 if TYPE_CHECKING:
+    from harness.client.clients import Client
     from harness.settings import Settings
 
 
@@ -29,7 +32,34 @@ def _settings() -> Iterator["Settings"]:
 @click.group()
 @click.version_option(package_name="harness-server")
 def main() -> None:
-    """Look after a harness server's log. It goes by the same settings as harnessd."""
+    """Run agents on a harness server, and look after it. New here? Try `harness demo`.
+
+    It finds the server at HARNESS_URL (http://127.0.0.1:8080), and uses the key in HARNESS_TOKEN or, for a server on
+    this machine, in HARNESS_HOME/admin.key.
+    """
+
+
+for command in (runs.run, runs.runs, runs.conversations, workflows.workflows, cron.cron, keys.keys, keys.open_console):
+    main.add_command(command)
+
+
+@main.command()
+@click.option("--open", "stay_open", is_flag=True, help="Then keep the server, and open its console.")
+def demo(stay_open: bool) -> None:
+    """See a run outlive its server. It needs no key."""
+    from harness.cli.demo import play
+
+    raise SystemExit(play(stay_open))
+
+
+@main.command()
+@json_option
+@with_client
+def doctor(client: "Client", as_json: bool) -> None:
+    """Check the server, its providers, its sandbox and its database. Exits with 1 on a problem."""
+    from harness.cli.doctor import examine
+
+    examine(client, as_json)
 
 
 @main.command()

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import logging
 import os
 import resource
 import signal
@@ -13,6 +12,9 @@ from typing import TypeVar
 
 import uvloop
 
+from harness.logs import log_to_stderr
+from harness.settings import Settings
+
 T = TypeVar("T")
 
 WANTED_OPEN_FILES = 65_536
@@ -20,7 +22,7 @@ TOOL_THREADS = 64
 
 
 def run_until_signal(
-    opened: AbstractAsyncContextManager[T], work: Callable[[T, asyncio.Event], Awaitable[None]]
+    settings: Settings, opened: AbstractAsyncContextManager[T], work: Callable[[T, asyncio.Event], Awaitable[None]]
 ) -> None:
     """`work` gets what was opened, and an event that SIGTERM and Ctrl-C set. The process ends when it returns."""
 
@@ -34,8 +36,7 @@ def run_until_signal(
             # A tool's thread may still be at work. It must die before the lock is free for the next server.
             os._exit(0)
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("httpx2").setLevel(logging.CRITICAL)  # It logs whole URLs.
+    log_to_stderr(settings.log_level, as_json=settings.log_format == "json")
     _allow_many_connections()
     # What was imported lives for ever, so spare the collector from scanning it.
     gc.freeze()

@@ -12,6 +12,7 @@ from harness.agent.replay.rollout import BadRollout, load
 from harness.agent.replay.today import configuration_for
 from harness.app import make_sandbox, make_shelves, own_tools, standard_tools
 from harness.catalog.shelves import Shelves
+from harness.cli.terminal import one_line
 from harness.errors import HarnessError
 from harness.events.database import files_of
 from harness.events.fact import DEFAULT_TENANT
@@ -36,9 +37,7 @@ def replay_files(settings: Settings, files: Sequence[Path], workspace: Path | No
                 problem = await _problem(file, own, folder, shelves, live_tools)
             except (BadRollout, HarnessError) as error:
                 problem = str(error)
-            # What a recording holds is a model's text, which must not steer the terminal.
-            verdict = "".join(each if each.isprintable() else " " for each in problem) or "no drift"
-            click.echo(f"{file}: {verdict}")
+            click.echo(f"{file}: {one_line(problem, 10_000) or 'no drift'}")
             passed = passed and not problem
         return passed
 

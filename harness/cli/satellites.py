@@ -54,7 +54,7 @@ def be_worker(settings: Settings, server: Connection, folder: Path, fields: dict
             except Refused as error:
                 raise StartupError(f"{server.url} refused this worker: {error}") from error
 
-    run_until_signal(opened(), lambda worker, stop: worker.serve(stop, settings.drain_seconds))
+    run_until_signal(settings, opened(), lambda worker, stop: worker.serve(stop, settings.drain_seconds))
 
 
 def be_scheduler(settings: Settings, server: Connection, address: str) -> None:
@@ -66,7 +66,9 @@ def be_scheduler(settings: Settings, server: Connection, address: str) -> None:
     )
 
     async def work(services: Services, stop: asyncio.Event) -> None:
+        if not server.token:
+            logger.warning("with no HARNESS_TOKEN, harness jobs will fail unless the server has auth off")
         async with aclosing(Peer(*server)) as peer:
             await serve_cron(settings, services, peer, stop)
 
-    run_until_signal(open_services(settings), work)
+    run_until_signal(settings, open_services(settings), work)

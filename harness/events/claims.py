@@ -21,3 +21,7 @@ class Claimed(Fact, frozen=True, tag="claim.made"):
     private = ("request_digest",)
     run_id: str
     request_digest: str = ""
+
+
+class ThreadNamed(Fact, frozen=True, tag="webhook.thread_named"):
+    conversation_id: str

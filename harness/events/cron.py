@@ -34,11 +34,19 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True):
     tags: str
 
 
+class Rights(Struct, frozen=True, omit_defaults=True):
+    spec: Spec
+    by_admin: bool = False
+    """They were beyond the tenant's grants. Any others lapse if the operator withdraws a grant."""
+    of_run: bool = False
+    """All of the spec's limits hold, and not only its permissions."""
+
+
 class JobSaved(Fact, frozen=True, tag="cron.job_saved"):
     private = ("rights", "next_due")
 
     job: Job
-    rights: Spec | None
+    rights: Rights | None
     """The most that it may do; None for its tenant's defaults."""
     next_due: int | None
     """Stored, so that no view depends on the time zone database."""

@@ -8,10 +8,12 @@ import asyncio
 import concurrent.futures
 import logging
 import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, suppress
+from contextvars import Context
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -74,6 +76,7 @@ class Log:
         self._listeners: list[Listener] = [self._tails.publish]
         self._waiting: list[Append] = []
         self._committer: asyncio.Task[None] | None = None
+        self.on_commit_time: Callable[[float], None] = lambda seconds: None
 
     def append(self, writes: Writes) -> asyncio.Future[None]:
         """Queue events for several streams, all or none. Await the result only if you must.
@@ -118,6 +121,10 @@ class Log:
                     return False
         return True
 
+    @property
+    def subscribers(self) -> int:
+        return sum(map(len, (*self._tails.streams.values(), *self._tails.topics.values())))
+
     def end_tails(self) -> None:
         self._tails.end()
 
@@ -138,7 +145,8 @@ class Log:
 
     def _commit_soon(self) -> None:
         if self._committer is None:
-            self._committer = self._loop.create_task(self._commit_all())
+            # It works for everyone, and so do the tasks that its listeners start.
+            self._committer = self._loop.create_task(self._commit_all(), context=Context())
 
     async def _commit_all(self) -> None:
         try:
@@ -176,6 +184,7 @@ class Log:
 
     async def _commit(self, batch: list[Append]) -> None:
         stage = partial(self._writer.stage, [append.writes for append in batch])
+        began = time.perf_counter()
         try:
             if erases(batch[0].writes):
                 records, taken = await self._on_disk_thread(stage)
@@ -193,6 +202,7 @@ class Log:
             for append in batch:
                 await self._commit([append])
             return
+        self.on_commit_time(time.perf_counter() - began)
         for append, ok in zip(batch, taken, strict=True):
             if ok and not append.done.cancelled():
                 append.done.set_result(None)

@@ -36,7 +36,7 @@ class Permissions(Struct, frozen=True):
 
 
 class PermissionRule(Part, frozen=True):
-    pattern: Annotated[str, Meta(pattern=r"(?s)^[\w*-]+(\(.+\))?\Z", max_length=1000)]
+    pattern: Annotated[str, Meta(pattern=r"^[\w*-]+(\([\s\S]+\))?\Z", max_length=1000)]
     effect: Effect
 
 
@@ -169,6 +169,8 @@ class Spec(Struct, frozen=True, omit_defaults=True, kw_only=True):
     branch: str = ""
     base: Revision = ""
     """Where a new branch starts, if not at HEAD."""
+    base_may_be_gone: bool = False
+    """It is a thread's last branch, which may since have been merged and deleted."""
     extra_dirs: tuple[str, ...] = ()
     permissions: Permissions
     rules: tuple[PermissionRule, ...] = ()

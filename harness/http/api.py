@@ -1,12 +1,15 @@
 """The routes as one ASGI application."""
 
+import asyncio
 from collections.abc import Collection, Sequence
-from functools import partial
+from contextlib import suppress
 
-from litestar import Litestar, Router, get
+from litestar import Litestar
+from litestar.config.cors import CORSConfig
 from litestar.datastructures import State
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from harness.errors import HarnessError
 from harness.http import (
     about,
     catalog,
@@ -26,39 +29,27 @@ from harness.http import (
     workflows,
 )
 from harness.http.call import Call, Services
-from harness.http.errors import answer_error
-from harness.http.gate import MAX_BODY_BYTES, Gate
+from harness.http.errors import answer_error, envelope
 from harness.http.mcp import route as mcp
+from harness.http.openapi import describing
+from harness.http.origins import refuse_foreigners
+from harness.http.routes import Route
 
-
-@get("/healthz")
-async def health() -> dict[str, str]:
-    return {"status": "ok"}
-
-
-ROUTES = Router(
-    "/",
-    route_handlers=[
-        health,
-        *(each.ROUTER for each in (runs, control, checkpoints, one_shot, conversations, history, catalog, keys)),
-        *(each.ROUTER for each in (skills, subagents, workflows, about, cron, relay, webhooks, mcp)),
-    ],
+MODULES = (
+    *(about, runs, control, checkpoints, one_shot, history, conversations, subagents, skills, workflows),
+    *(cron, relay, webhooks, mcp, catalog, keys),
 )
+ROUTES = describing([route for module in MODULES for route in module.route])
+SERVED = (*ROUTES, *console.route)
 
 
-def create_api(
-    services: Services,
-    timeout_seconds: float,
-    own_hosts: Collection[str],
-    routers: Sequence[Router] = (ROUTES, console.ROUTER),
-) -> ASGIApp:
-    gate = partial(Gate, timeout_seconds=timeout_seconds, own_hosts=own_hosts if services.auth_disabled else None)
+def create_api(services: Services, own_hosts: Collection[str], routes: Sequence[Route] = SERVED) -> ASGIApp:
+    cors = CORSConfig(list(services.cors_origins), allow_headers=["*"]) if services.cors_origins else None
     app = Litestar(
-        routers,
+        [route.for_litestar() for route in routes],
         state=State({"services": services}),
         request_class=Call,
-        request_max_body_size=MAX_BODY_BYTES,
-        middleware=[gate],
+        cors_config=cors,
         exception_handlers={Exception: answer_error},
         openapi_config=None,
         logging_config=None,
@@ -68,7 +59,14 @@ def create_api(
         if scope["path"].startswith(f"{conversations.PREFIX}/"):
             # A conversation's id may be any text, so its routes decode the path themselves.
             scope["path"] = scope["raw_path"].decode("latin-1")
-        await app(scope, receive, send)
+        try:
+            if services.auth_disabled:
+                refuse_foreigners(scope, own_hosts, services.cors_origins)
+        except HarnessError as error:
+            await envelope(error)(scope, receive, send)
+            return
+        with suppress(asyncio.CancelledError):  # The connection is gone, or the server is stopping.
+            await app(scope, receive, send)
 
     app.state["api"] = api
     return api

@@ -1,13 +1,15 @@
 """What a handler works with: the services, the caller, and the parsed request."""
 
+import asyncio
 import re
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from litestar import Request
 from litestar.exceptions import InternalServerException
+from litestar.types import Receive
 from msgspec import Meta, Struct
 
 from harness.agent.commands import Commands
@@ -28,8 +30,7 @@ from harness.automation.webhooks.threads import Threads
 from harness.decoding import JSON_OBJECT, decode_json
 from harness.errors import HarnessError, invalid
 from harness.events.fact import DEFAULT_TENANT
-from harness.events.keys import Scope
-from harness.http.groups import refuse_if_disabled
+from harness.operations.metrics import Metrics
 from harness.providers.keys import ProviderKeys
 from harness.providers.routing import Providers
 from harness.workflows.service import Workflows
@@ -43,8 +44,11 @@ VERBATIM = {"output_schema", "parameters", "payload", "rollout", "args", "input"
 WRONG_TYPE = re.compile(r"Expected `[^`]*`, got `")
 
 
-class PageQuery(Struct, frozen=True):
+class TenantQuery(Struct, frozen=True):
     tenant_id: str = ""
+
+
+class PageQuery(TenantQuery, frozen=True):
     cursor: str = ""
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
 
@@ -69,9 +73,12 @@ class Services:
     keys: Keys
     providers: Providers
     provider_keys: ProviderKeys
+    metrics: Metrics
     auth_disabled: bool
     keepalive_seconds: float
+    timeout_seconds: float
     disabled: Collection[str]
+    cors_origins: Collection[str]
 
 
 class Call(Request[Caller, None, Any]):
@@ -82,7 +89,7 @@ class Call(Request[Caller, None, Any]):
 
     @property
     def caller(self) -> Caller:
-        """Set by `needs`."""
+        """Set by the route."""
         return self.user
 
     @property
@@ -126,6 +133,15 @@ class Call(Request[Caller, None, Any]):
                 raise invalid(str(error)[:500]) from error
             raise HarnessError("invalid_json", str(error) if body else "the request has no body") from error
 
+    async def while_connected(self, wait: Coroutine[Any, Any, T]) -> T:
+        """A wait that nobody is left to hear is given up."""
+        waiting = asyncio.create_task(wait)
+        watcher = asyncio.create_task(on_disconnect(self.receive, waiting.cancel))
+        try:
+            return await waiting
+        finally:
+            watcher.cancel()
+
     def parse_query(self, kind: type[T], **overrides: str) -> T:
         given = {name: value for name, value in self.query_params.items() if value} | overrides
         try:
@@ -146,22 +162,7 @@ def without_nulls(value: Any, depth: int = 0) -> Any:
     return value
 
 
-def needs(scope: Scope, *, token_in_query: bool = False) -> Callable[[Any], Awaitable[None]]:
-    """A route's `before_request`: Litestar's guards copy the handler for every request.
-
-    Only streams take `?token=`, as EventSource cannot set a header.
-    """
-
-    async def check(call: Call) -> None:
-        await call.services.world.log.caught_up()
-        call.scope["user"] = caller = call.identify(token_in_query=token_in_query)
-        caller.require(scope)
-        refuse_if_disabled(call.services.disabled, call.scope["path"])
-
-    return check
-
-
-async def unless_disabled(call: Any) -> None:
-    """The `before_request` of a route that takes no key."""
-    await call.services.world.log.caught_up()
-    refuse_if_disabled(call.services.disabled, call.scope["path"])
+async def on_disconnect(receive: Receive, then: Callable[[], object]) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    then()

@@ -1,70 +1,83 @@
 """What the server has to offer: models, providers, tools, MCP servers and code search."""
 
-from typing import Any
+from msgspec import Struct
 
-from litestar import Router, delete, get, post, put
-from litestar.params import FromPath
-
-from harness.agent.request import Asked
-from harness.automation.code_search import CodeQuery, Hits
-from harness.http.call import Call, needs
+from harness.automation.code_search import CodeHits, CodeQuery
+from harness.http.call import Call
+from harness.http.routes import ADMIN, BY_TENANT, READ, WRITE, Routes
 from harness.providers.keys import KeyText
-from harness.providers.routing import ModelInfo, ProviderInfo
+from harness.providers.routing import ModelInfo
+from harness.shapes.requests import Asked
+from harness.shapes.server import ProviderList
 from harness.tools.listing import ToolInfo, list_tools
-from harness.tools.mcp.servers import NewServer, ServerInfo
+from harness.tools.mcp.servers import McpServerInfo, NewServer
+
+route = Routes()
 
 
-class NewKey(Asked, frozen=True):
+class ProviderKey(Asked, frozen=True):
     key: KeyText
 
 
-@get("/models", before_request=needs("runs:read"))
-async def list_models(request: Call) -> dict[str, list[ModelInfo]]:
-    return {"models": await request.services.providers.models()}
+class ModelList(Struct, frozen=True):
+    models: list[ModelInfo]
 
 
-@get("/providers", before_request=needs("runs:read"))
-async def list_providers(request: Call) -> dict[str, list[ProviderInfo]]:
-    return {"providers": await request.services.providers.describe()}
+class ToolList(Struct, frozen=True):
+    tools: list[ToolInfo]
+    count: int
 
 
-@put("/providers/{name:str}/key", status_code=204, before_request=needs("admin"))
-async def set_provider_key(request: Call, name: FromPath[str]) -> None:
+class McpServerList(Struct, frozen=True):
+    servers: list[McpServerInfo]
+
+
+@route("GET /v1/models", READ)
+async def list_models(request: Call) -> ModelList:
+    """List the models, with their prices and windows."""
+    return ModelList(await request.services.providers.models())
+
+
+@route("GET /v1/providers", READ)
+async def list_providers(request: Call) -> ProviderList:
+    """List the providers."""
+    return ProviderList(await request.services.providers.describe())
+
+
+@route("PUT /v1/providers/{name}/key", ADMIN, status=204)
+async def set_provider_key(request: Call, name: str, body: ProviderKey) -> None:
+    """Set a provider's key."""
     request.caller.require_operator()
-    await request.services.provider_keys.put(name, (await request.parse_body(NewKey)).key)
+    await request.services.provider_keys.put(name, body.key)
 
 
-@get("/tools", before_request=needs("runs:read"))
-async def get_tools(request: Call) -> dict[str, Any]:
+@route("GET /v1/tools", READ, described=BY_TENANT)
+async def get_tools(request: Call) -> ToolList:
+    """List the tools, with their schemas."""
     world = request.services.world
     tools: list[ToolInfo] = await list_tools(world.tools, world.mcp, request.tenant)
-    return {"tools": tools, "count": len(tools)}
+    return ToolList(tools, len(tools))
 
 
-@get("/mcp/servers", before_request=needs("runs:read"))
-async def list_mcp_servers(request: Call) -> dict[str, list[ServerInfo]]:
-    return {"servers": await request.services.world.mcp.describe(request.tenant)}
+@route("GET /v1/mcp/servers", READ, described=BY_TENANT)
+async def list_mcp_servers(request: Call) -> McpServerList:
+    """List the tenant's MCP servers."""
+    return McpServerList(await request.services.world.mcp.describe(request.tenant))
 
 
-@post("/mcp/servers", before_request=needs("admin"))
-async def add_mcp_server(request: Call) -> ServerInfo:
-    return await request.services.world.mcp.add(request.tenant, await request.parse_body(NewServer))
+@route("POST /v1/mcp/servers", ADMIN, status=201, errors="connect_failed already_exists", described=BY_TENANT)
+async def add_mcp_server(request: Call, body: NewServer) -> McpServerInfo:
+    """Connect an MCP server."""
+    return await request.services.world.mcp.add(request.tenant, body)
 
 
-@delete("/mcp/servers/{name:str}", before_request=needs("admin"))
-async def remove_mcp_server(request: Call, name: FromPath[str]) -> None:
+@route("DELETE /v1/mcp/servers/{name}", ADMIN, status=204, described=BY_TENANT)
+async def remove_mcp_server(request: Call, name: str) -> None:
+    """Disconnect an MCP server."""
     await request.services.world.mcp.remove(request.tenant, name)
 
 
-@post("/search/code", status_code=200, before_request=needs("runs:write"))
-async def search_code(request: Call) -> Hits:
-    return await request.services.sourcegraph.search(await request.parse_body(CodeQuery))
-
-
-ROUTER = Router(
-    "/v1",
-    route_handlers=[
-        *(list_models, list_providers, set_provider_key, get_tools),
-        *(list_mcp_servers, add_mcp_server, remove_mcp_server, search_code),
-    ],
-)
+@route("POST /v1/search/code", WRITE, errors="upstream_error")
+async def search_code(request: Call, body: CodeQuery) -> CodeHits:
+    """Search code through Sourcegraph."""
+    return await request.services.sourcegraph.search(body)

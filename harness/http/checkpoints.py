@@ -2,32 +2,28 @@
 
 from typing import Any
 
-from litestar import Router, get, post
-from litestar.params import FromPath
-from msgspec import Struct, field
+from msgspec import field
 
-from harness.agent.request import Asked
-from harness.http.call import Call, PageQuery, needs
-from harness.projections.checkpoints import CheckpointInfo, Status
+from harness.http.call import Call, PageQuery
+from harness.http.routes import READ, WRITE, Routes
+from harness.shapes.requests import Asked
+from harness.shapes.runs import CheckpointInfo, CheckpointPage, CheckpointStatus, Done
+
+route = Routes()
 
 
 class CheckpointQuery(PageQuery, frozen=True):
     run_id: str = ""
-    status: Status | None = None
-
-
-class CheckpointPage(Struct, frozen=True, omit_defaults=True):
-    checkpoints: list[CheckpointInfo]
-    next_cursor: str = ""
+    status: CheckpointStatus | None = None
 
 
 class Resumption(Asked, frozen=True):
     payload: dict[str, Any] = field(default_factory=dict)
 
 
-@get(before_request=needs("runs:read"))
-async def list_checkpoints(request: Call) -> CheckpointPage:
-    query = request.parse_query(CheckpointQuery)
+@route("GET /v1/checkpoints", READ, errors="not_found")
+async def list_checkpoints(request: Call, query: CheckpointQuery) -> CheckpointPage:
+    """List what waits, or has waited, for an answer; the oldest first."""
     found = request.services.commands.checkpoints(
         request.caller,
         tenant_id=query.tenant_id,
@@ -40,16 +36,15 @@ async def list_checkpoints(request: Call) -> CheckpointPage:
     return CheckpointPage(shown, shown[-1].id if len(found) > query.limit else "")
 
 
-@get("/{checkpoint_id:str}", before_request=needs("runs:read"))
-async def get_checkpoint(request: Call, checkpoint_id: FromPath[str]) -> CheckpointInfo:
+@route("GET /v1/checkpoints/{checkpoint_id}", READ)
+async def get_checkpoint(request: Call, checkpoint_id: str) -> CheckpointInfo:
+    """Get a checkpoint."""
     return request.services.commands.checkpoint(request.caller, checkpoint_id).info
 
 
-@post("/{checkpoint_id:str}/resume", status_code=200, before_request=needs("runs:write"))
-async def resume_checkpoint(request: Call, checkpoint_id: FromPath[str]) -> dict[str, str]:
-    payload = (await request.parse_body(Resumption)).payload
+@route("POST /v1/checkpoints/{checkpoint_id}/resume", WRITE, errors="already_resolved")
+async def resume_checkpoint(request: Call, checkpoint_id: str, body: Resumption) -> Done:
+    """Answer a checkpoint."""
+    payload = body.payload
     await request.services.commands.resume(request.caller, checkpoint_id, payload)
-    return {"status": "resumed"}
-
-
-ROUTER = Router("/v1/checkpoints", route_handlers=[list_checkpoints, get_checkpoint, resume_checkpoint])
+    return Done("resumed")

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from litestar import Response, Router, get
-from litestar.params import FromPath
-
 from harness.errors import HarnessError
+from harness.http.call import Call
+from harness.http.routes import Answer, Routes
 
 FOLDER = Path(__file__).with_name("static")
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -21,20 +20,12 @@ HEADERS = {
 }
 
 
-def _file(name: str) -> Response[bytes]:
-    if not (path := FILES.get(name)):
+route = Routes()
+
+
+@route("GET /console/{name:path}", None, aliases=["/"])
+async def console_file(request: Call, name: str = "index.html") -> Answer:
+    if not (path := FILES.get(name.removeprefix("/"))):
         raise HarnessError("not_found", "the console has no such file")
-    return Response(path.read_bytes(), media_type=MEDIA_TYPES[path.suffix], headers=HEADERS)
-
-
-@get("/")
-async def console_page() -> Response[bytes]:
-    return _file("index.html")
-
-
-@get("/console/{name:path}")
-async def console_file(name: FromPath[str]) -> Response[bytes]:
-    return _file(name.removeprefix("/"))
-
-
-ROUTER = Router("/", route_handlers=[console_page, console_file])
+    headers = [(header.encode(), value.encode()) for header, value in HEADERS.items()]
+    return Answer(path.read_bytes(), f"{MEDIA_TYPES[path.suffix]}; charset=utf-8", headers=headers)

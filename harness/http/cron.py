@@ -1,24 +1,29 @@
 """/v1/cron, and the same handlers as a scheduler of its own serves them."""
 
+from dataclasses import replace
 from typing import Annotated
 
-from litestar import Router, delete, get, patch, post
-from litestar.params import FromPath
 from msgspec import Meta, Struct
 
-from harness.agent.request import Asked, AskedPermissions
 from harness.automation.cron.jobs import OwnJobs
-from harness.automation.cron.remote import SCOPE_HEADERS, ExecutionList, JobList, RemoteRun
-from harness.automation.cron.requests import Grant, JobRequest, JobRun, switch
+from harness.automation.cron.remote import SCOPE_HEADERS
+from harness.automation.cron.requests import Grant, JobRun, switch
 from harness.automation.cron.rights import by_caller
 from harness.automation.cron.runs import OwnRuns
 from harness.errors import invalid
 from harness.events.spec import Name
-from harness.http.call import Call, needs
-from harness.projections.cron import ExecutionInfo, JobInfo, Whose
+from harness.http.call import Call
+from harness.http.routes import BY_TENANT, ONCE, READ, STARTING, WRITE, Routes
+from harness.projections.cron import Whose
+from harness.shapes.automation import ExecutionInfo, ExecutionList, JobInfo, JobList, JobRequest
+from harness.shapes.requests import Asked, AskedPermissions
+from harness.shapes.runs import Accepted, Done
 
-READ, WRITE = needs("runs:read"), needs("runs:write")
+route = Routes()
+
+
 MAX_EXECUTIONS = 100
+CHANGING = "upstream_error ambiguous validation_error conflict spend_cap_reached"
 
 
 class Expectation(Asked, frozen=True):
@@ -44,99 +49,96 @@ def _grant(request: Call, permissions: AskedPermissions | None = None) -> Grant:
     return by_caller(services.world, request.caller, permissions, remote=not isinstance(services.jobs, OwnJobs))
 
 
-async def _expected(request: Call) -> str:
-    sent = await request.parse_body(Expectation, optional=True)
+def _expected(request: Call, sent: Expectation) -> str:
     return sent.expected_updated_at or request.query_params.get("expected_updated_at", "")
 
 
-async def _switch(request: Call, name: str, status: str) -> JobInfo:
-    return await switch(request.services.jobs, _whose(request), name, status, await _expected(request), _grant(request))
+async def _switch(request: Call, name: str, status: str, sent: Expectation) -> JobInfo:
+    return await switch(request.services.jobs, _whose(request), name, status, _expected(request, sent), _grant(request))
 
 
-async def _executions(request: Call, name: str) -> ExecutionList:
-    query, jobs = request.parse_query(ExecutionQuery), request.services.jobs
-    return ExecutionList(await jobs.executions(_whose(request), name, min(query.limit, MAX_EXECUTIONS), query.offset))
-
-
-@get(before_request=READ)
+@route("GET /v1/cron/jobs", READ, described=BY_TENANT, errors="upstream_error")
 async def list_jobs(request: Call) -> JobList:
+    """List cron jobs, the newest first."""
     return JobList(await request.services.jobs.all(_whose(request)))
 
 
-@post(before_request=WRITE)
-async def create_job(request: Call) -> JobInfo:
-    asked = await request.parse_body(JobRequest)
-    return await request.services.jobs.create(
-        _whose(request, asked.tenant_id), asked, _grant(request, asked.permissions)
-    )
+@route("POST /v1/cron/jobs", WRITE, status=201, errors="upstream_error validation_error conflict spend_cap_reached")
+async def create_job(request: Call, body: JobRequest) -> JobInfo:
+    """Make a cron job."""
+    return await request.services.jobs.create(_whose(request, body.tenant_id), body, _grant(request, body.permissions))
 
 
-@get("/{name:str}", before_request=READ)
-async def get_job(request: Call, name: FromPath[str]) -> JobInfo:
+@route("GET /v1/cron/jobs/{name}", READ, errors="upstream_error ambiguous")
+async def get_job(request: Call, name: str) -> JobInfo:
+    """Get a job by its id or name."""
     return await request.services.jobs.get(_whose(request), name)
 
 
-@patch("/{name:str}", before_request=WRITE)
-async def update_job(request: Call, name: FromPath[str]) -> JobInfo:
-    asked, jobs = await request.parse_body(JobRequest), request.services.jobs
-    return await jobs.update(_whose(request, asked.tenant_id), name, asked, _grant(request, asked.permissions))
+@route("PATCH /v1/cron/jobs/{name}", WRITE, errors=CHANGING)
+async def update_job(request: Call, name: str, body: JobRequest) -> JobInfo:
+    """Change a job."""
+    jobs = request.services.jobs
+    return await jobs.update(_whose(request, body.tenant_id), name, body, _grant(request, body.permissions))
 
 
-@delete("/{name:str}", before_request=WRITE)
-async def delete_job(request: Call, name: FromPath[str]) -> None:
-    await request.services.jobs.delete(_whose(request), name, await _expected(request))
+@route("DELETE /v1/cron/jobs/{name}", WRITE, status=204, errors=CHANGING)
+async def delete_job(request: Call, name: str, body: Expectation = Expectation()) -> None:
+    """Delete a job."""
+    await request.services.jobs.delete(_whose(request), name, _expected(request, body))
 
 
-@post("/{name:str}/pause", status_code=200, before_request=WRITE)
-async def pause_job(request: Call, name: FromPath[str]) -> JobInfo:
-    return await _switch(request, name, "paused")
+@route("POST /v1/cron/jobs/{name}/pause", WRITE, errors=CHANGING)
+async def pause_job(request: Call, name: str, body: Expectation = Expectation()) -> JobInfo:
+    """Pause a job."""
+    return await _switch(request, name, "paused", body)
 
 
-@post("/{name:str}/resume", status_code=200, before_request=WRITE)
-async def resume_job(request: Call, name: FromPath[str]) -> JobInfo:
-    return await _switch(request, name, "active")
+@route("POST /v1/cron/jobs/{name}/resume", WRITE, errors=CHANGING)
+async def resume_job(request: Call, name: str, body: Expectation = Expectation()) -> JobInfo:
+    """Resume a job."""
+    return await _switch(request, name, "active", body)
 
 
-@post("/{name:str}/run", status_code=202, before_request=WRITE)
-async def run_job(request: Call, name: FromPath[str]) -> ExecutionInfo:
+@route("POST /v1/cron/jobs/{name}/run", WRITE, status=202, errors=CHANGING)
+async def run_job(request: Call, name: str) -> ExecutionInfo:
+    """Execute a job now."""
     return await request.services.jobs.run_now(_whose(request), name, _grant(request))
 
 
-@get("/{name:str}/executions", before_request=READ)
-async def list_executions(request: Call, name: FromPath[str]) -> ExecutionList:
-    return await _executions(request, name)
+@route("GET /v1/cron/jobs/{name}/executions", READ, errors="upstream_error ambiguous")
+async def list_executions(request: Call, name: str, query: ExecutionQuery) -> ExecutionList:
+    """List a job's executions, the newest first."""
+    limit = min(query.limit, MAX_EXECUTIONS)
+    return ExecutionList(await request.services.jobs.executions(_whose(request), name, limit, query.offset))
 
 
-@post("/runs", status_code=202, before_request=WRITE)
-async def start_job_run(request: Call) -> RemoteRun:
-    asked = await request.parse_body(JobRun)
-    run = await OwnRuns(request.services.world).start_for_remote(request.caller, asked, request.idempotency_key)
-    return RemoteRun(run.status, run.id, run.output, run.error)
+@route("POST /v1/cron/runs", WRITE, status=202, headers=ONCE, errors=STARTING)
+async def start_job_run(request: Call, body: JobRun) -> Accepted:
+    """Start the run of an execution, for a scheduler of its own."""
+    return await OwnRuns(request.services.world).start_for_remote(request.caller, body, request.idempotency_key)
 
 
-@get("/{name:str}/history", before_request=READ)
-async def list_history(request: Call, name: FromPath[str]) -> ExecutionList:
-    return await _executions(request, name)
+@route("GET /v1/cron/runs/{run_id}", READ)
+async def get_job_run(request: Call, run_id: str) -> Accepted:
+    """Get a run's status, for a scheduler of its own."""
+    return OwnRuns(request.services.world).status_for_remote(request.caller, run_id)
 
 
-@get("/by-name", before_request=READ)
+scheduler_route = Routes(
+    replace(each, path=each.path.replace("/cron", "").replace("/executions", "/history"))
+    for each in route
+    if each.path.startswith("/v1/cron/jobs")
+)
+
+
+@scheduler_route("GET /v1/jobs/by-name", READ)
 async def get_job_by_name(request: Call) -> JobInfo:
     if not (name := request.query_params.get("name")):
         raise invalid("name is required")
-    return await request.services.jobs.get(_whose(request), name)
+    return await get_job(request, name)
 
 
-@get(["/readyz", "/healthz"])
-async def ready() -> dict[str, str]:
-    return {"status": "ok"}
-
-
-SHARED = (list_jobs, create_job, get_job, update_job, delete_job, run_job)
-JOBS = Router("/jobs", route_handlers=[*SHARED, pause_job, resume_job, list_executions])
-ROUTER = Router("/v1/cron", route_handlers=[JOBS, start_job_run])
-
-
-def scheduler_routes() -> Router:
-    return Router(
-        "/", route_handlers=[ready, Router("/v1/jobs", route_handlers=[*SHARED, list_history, get_job_by_name])]
-    )
+@scheduler_route("GET /readyz", None, aliases=["/healthz"])
+async def ready(request: Call) -> Done:
+    return Done("ok")

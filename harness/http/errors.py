@@ -1,8 +1,10 @@
 """Every error, the framework's too, as the API's envelope."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from litestar import Request, Response
 from litestar.exceptions import HTTPException
 
@@ -10,6 +12,7 @@ from harness.agent.one_shot import TooSlow
 from harness.auth import ScopeError
 from harness.catalog.service import NameOfBuiltIn
 from harness.errors import HarnessError
+from harness.http.routes import Answer
 
 logger = logging.getLogger(__name__)
 
@@ -39,17 +42,25 @@ OTHER_STATUS = {TooSlow: 408, NameOfBuiltIn: 409}
 FRAMEWORK_CODES = {404: "not_found", 405: "method_not_allowed", 413: "request_too_large"}
 
 
-def envelope(error: HarnessError, headers: dict[str, str] | None = None) -> Response[Any]:
+def envelope(error: HarnessError, headers: Mapping[str, str] | None = None) -> Answer:
     if isinstance(error, ScopeError):
-        return Response({"error": error.code, "required": error.required}, status_code=403)
+        return Answer(msgspec.json.encode({"error": error.code, "required": error.required}), status=403)
     if error.code == "unauthorized":
         headers = {"www-authenticate": "Bearer"}
-    body = {"error": {"code": error.code, "message": str(error)}}
-    status = OTHER_STATUS.get(type(error)) or STATUS[error.code]
-    return Response(body, status_code=status, headers=headers, media_type="application/json")
+    return Answer(
+        msgspec.json.encode({"error": {"code": error.code, "message": str(error)}}),
+        status=OTHER_STATUS.get(type(error)) or STATUS[error.code],
+        headers=[(name.lower().encode(), value.encode()) for name, value in (headers or {}).items()],
+    )
 
 
-def answer_error(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+def answer_error(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    answer = _answer_to(request, error)
+    headers = {name.decode(): value.decode() for name, value in answer.headers}
+    return Response(answer.body, status_code=answer.status, media_type=answer.media_type, headers=headers)
+
+
+def _answer_to(request: Request[Any, Any, Any], error: Exception) -> Answer:
     if isinstance(error, HarnessError):
         return envelope(error)
     if isinstance(error, HTTPException) and error.status_code < 500:

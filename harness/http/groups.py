@@ -1,9 +1,5 @@
 """The groups of routes that HARNESS_DISABLE can switch off, by how their paths begin."""
 
-from collections.abc import Collection
-
-from harness.errors import HarnessError
-
 GROUPS = {
     "cron": ("/v1/cron/",),
     "relay": ("/v1/relay/",),
@@ -22,7 +18,5 @@ GROUPS = {
 }
 
 
-def refuse_if_disabled(disabled: Collection[str], path: str) -> None:
-    for group in disabled:
-        if f"{path}/".startswith(GROUPS[group]):
-            raise HarnessError("not_configured", f"{group} is switched off by HARNESS_DISABLE")
+def group_of(path: str) -> str:
+    return next((group for group, prefixes in GROUPS.items() if f"{path}/".startswith(prefixes)), "")

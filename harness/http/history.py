@@ -2,21 +2,25 @@
 
 from typing import Annotated, Any, Literal
 
-from litestar import Response, Router, get, post
-from litestar.params import FromPath
+import msgspec
 from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
-from harness.agent.replay.replays import ReplayRequest
+from harness.agent.replay.report import ReplayReport
 from harness.errors import invalid
 from harness.events.conversation import ERASURE
-from harness.http.call import Call, needs
+from harness.http.call import Call
 from harness.http.frames import log_frames
-from harness.http.gate import MAX_REPLAY_BYTES
-from harness.http.runs import NDJSON
+from harness.http.routes import NDJSON, READ, RESUMABLE, SSE, WRITE, Answer, Routes
 from harness.http.sse import event_stream
 from harness.projections.feeds import follow_tenant, types_like
+from harness.shapes.requests import ReplayRequest
+from harness.shapes.runs import Fork
 
+route = Routes()
+
+
+MAX_REPLAY_BYTES = 4 << 20
 KINDS_FOR_READERS = (
     "run",
     "inbox",
@@ -39,21 +43,30 @@ class EventQuery(Struct, frozen=True):
     types: Annotated[str, Meta(max_length=4000)] = ""
 
 
-@get("/runs/{run_id:str}/rollout", before_request=needs("runs:read"))
-async def get_rollout(request: Call, run_id: FromPath[str]) -> Response[bytes]:
-    return Response(await request.services.replays.export(request.caller, run_id), media_type=NDJSON)
+@route("GET /v1/runs/{run_id}/rollout", READ, media_type=NDJSON)
+async def get_rollout(request: Call, run_id: str) -> Answer:
+    """Get a run's recording."""
+    return Answer(await request.services.replays.export(request.caller, run_id), NDJSON)
 
 
-@post("/runs/replay", before_request=needs("runs:write"), request_max_body_size=MAX_REPLAY_BYTES)
-async def replay_run(request: Call) -> Response[dict[str, Any]]:
-    asked, replays = await request.parse_body(ReplayRequest), request.services.replays
-    if asked.mode == "fork":
-        return Response(await replays.fork(request.caller, asked), status_code=202)
-    return Response(await replays.simulate(request.caller, asked), status_code=200)
+@route(
+    "POST /v1/runs/replay",
+    WRITE,
+    max_body_bytes=MAX_REPLAY_BYTES,
+    errors="rollout_not_found replay_error run_not_finished spend_cap_reached",
+    described={200: ReplayReport, 202: Fork},
+)
+async def replay_run(request: Call, body: ReplayRequest) -> Answer | dict[str, Any]:
+    """Check a recording, or fork a live run from it."""
+    replays = request.services.replays
+    if body.mode == "fork":
+        return Answer(msgspec.json.encode(await replays.fork(request.caller, body)), status=202)
+    return await replays.simulate(request.caller, body)
 
 
-@get("/events", before_request=needs("runs:read", token_in_query=True))
+@route("GET /v1/events", READ, media_type=SSE, headers=RESUMABLE, described={"query": EventQuery})
 async def stream_log(request: Call) -> ASGIApp:
+    """Follow all of a tenant's events."""
     resumed = request.header(b"last-event-id").strip()
     query, log = request.parse_query(EventQuery, **({"after": resumed} if resumed else {})), request.services.world.log
     after = log.position if query.after == "now" else query.after
@@ -68,6 +81,3 @@ async def stream_log(request: Call) -> ASGIApp:
     return event_stream(
         request, follow_tenant(log, request.caller.acting_for(query.tenant_id), after, types, kinds), log_frames
     )
-
-
-ROUTER = Router("/v1", route_handlers=[get_rollout, replay_run, stream_log])

@@ -1,31 +1,28 @@
 """/v1/keys"""
 
-from typing import Any
-
 import msgspec
-from litestar import Router, delete, get, post
-from litestar.datastructures import CacheControlHeader
-from litestar.params import FromPath
 
-from harness.auth import KeyRequest
-from harness.http.call import Call, needs
-from harness.projections.keys import Key
+from harness.http.call import Call
+from harness.http.routes import ADMIN, Routes
+from harness.shapes.server import KeyList, KeyRequest, NewKey
 
-
-@post(before_request=needs("admin"), cache_control=CacheControlHeader(no_store=True))
-async def create_key(request: Call) -> dict[str, Any]:
-    key, token = await request.services.keys.create(request.caller, await request.parse_body(KeyRequest))
-    return {**msgspec.to_builtins(key), "token": token}
+route = Routes()
 
 
-@get(before_request=needs("admin"))
-async def list_keys(request: Call) -> dict[str, list[Key]]:
-    return {"keys": request.services.keys.visible_to(request.caller)}
+@route("POST /v1/keys", ADMIN, status=201)
+async def create_key(request: Call, body: KeyRequest) -> NewKey:
+    """Make a key. Its token is shown only here."""
+    key, token = await request.services.keys.create(request.caller, body)
+    return NewKey(**msgspec.structs.asdict(key), token=token)
 
 
-@delete("/{key_id:str}", before_request=needs("admin"))
-async def revoke_key(request: Call, key_id: FromPath[str]) -> None:
+@route("GET /v1/keys", ADMIN)
+async def list_keys(request: Call) -> KeyList:
+    """List keys."""
+    return KeyList(request.services.keys.visible_to(request.caller))
+
+
+@route("DELETE /v1/keys/{key_id}", ADMIN, status=204)
+async def revoke_key(request: Call, key_id: str) -> None:
+    """Revoke a key."""
     await request.services.keys.revoke(request.caller, key_id)
-
-
-ROUTER = Router("/v1/keys", route_handlers=[create_key, list_keys, revoke_key])

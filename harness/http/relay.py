@@ -5,20 +5,21 @@ from contextlib import suppress
 from typing import Literal
 
 import msgspec
-from litestar import Router, delete, get, post, put
-from litestar.params import FromPath
 from litestar.types import ASGIApp, Receive, Scope, Send
 from msgspec import Struct
 
-from harness.automation.relay.registry import Beat, NewWorker, WorkerEdit, WorkerInfo
+from harness.automation.relay.registry import Beat, NewWorker, WorkerEdit
 from harness.automation.relay.wire import MAX_REPORT_BYTES, Greeting, Reports
 from harness.events.relay import WorkerStatus
 from harness.events.spec import LocationType, TrustTier
-from harness.http.call import Call, needs
-from harness.http.sse import HEADERS, PING, on_disconnect, still_allowed
+from harness.http.call import Call, on_disconnect
+from harness.http.routes import BY_TENANT, READ, SSE, WRITE, Routes
+from harness.http.sse import HEADERS, PING, still_allowed
 from harness.projections.workers import find_workers
+from harness.shapes.automation import WorkerInfo, WorkerList
+from harness.shapes.runs import Done
 
-READ, WRITE = needs("runs:read"), needs("runs:write")
+route = Routes()
 
 
 class WorkerQuery(Struct, frozen=True):
@@ -28,55 +29,69 @@ class WorkerQuery(Struct, frozen=True):
     trust_tier: Literal["", TrustTier] = ""
 
 
-@get(before_request=READ)
-async def list_workers(request: Call) -> dict[str, list[WorkerInfo]]:
-    query, services = request.parse_query(WorkerQuery), request.services
+@route("GET /v1/relay/workers", READ)
+async def list_workers(request: Call, query: WorkerQuery) -> WorkerList:
+    """List workers, the newest first."""
+    services = request.services
     workers = map(
         services.hub.describe, find_workers(services.world.log.db, request.caller.acting_for(query.tenant_id))
     )
     wanted = {name: value for name, value in msgspec.structs.asdict(query).items() if value}
-    return {"workers": [each for each in workers if all(getattr(each, name) == wanted[name] for name in wanted)]}
+    return WorkerList([each for each in workers if all(getattr(each, name) == wanted[name] for name in wanted)])
 
 
-@post(before_request=WRITE)
-async def register_worker(request: Call) -> WorkerInfo:
+@route("POST /v1/relay/workers", WRITE, status=201, errors="worker_exists")
+async def register_worker(request: Call, body: NewWorker) -> WorkerInfo:
+    """Register a worker."""
     hub = request.services.hub
-    return hub.describe(await hub.registry.register(request.caller, await request.parse_body(NewWorker)))
+    return hub.describe(await hub.registry.register(request.caller, body))
 
 
-@get("/{worker_id:str}", before_request=READ)
-async def get_worker(request: Call, worker_id: FromPath[str]) -> WorkerInfo:
+@route("GET /v1/relay/workers/{worker_id}", READ, errors="worker_not_found", described=BY_TENANT)
+async def get_worker(request: Call, worker_id: str) -> WorkerInfo:
+    """Get a worker."""
     return request.services.hub.describe(request.services.hub.registry.find(request.tenant, worker_id))
 
 
-@put("/{worker_id:str}", before_request=WRITE)
-async def update_worker(request: Call, worker_id: FromPath[str]) -> WorkerInfo:
-    hub, asked = request.services.hub, await request.parse_body(WorkerEdit)
-    return hub.describe(await hub.registry.update(request.caller, request.tenant, worker_id, asked))
+@route("PUT /v1/relay/workers/{worker_id}", WRITE, errors="worker_not_found", described=BY_TENANT)
+async def update_worker(request: Call, worker_id: str, body: WorkerEdit) -> WorkerInfo:
+    """Change the fields of a worker that are given."""
+    hub = request.services.hub
+    return hub.describe(await hub.registry.update(request.caller, request.tenant, worker_id, body))
 
 
-@delete("/{worker_id:str}", status_code=200, before_request=WRITE)
-async def delete_worker(request: Call, worker_id: FromPath[str]) -> dict[str, str]:
+@route("DELETE /v1/relay/workers/{worker_id}", WRITE, errors="worker_not_found", described=BY_TENANT)
+async def delete_worker(request: Call, worker_id: str) -> Done:
+    """Delete a worker."""
     await request.services.hub.registry.remove(request.tenant, worker_id)
-    return {"status": "deleted"}
+    return Done("deleted")
 
 
-@post("/{worker_id:str}/heartbeat", status_code=200, before_request=WRITE)
-async def take_heartbeat(request: Call, worker_id: FromPath[str]) -> dict[str, str]:
-    beat = await request.parse_body(Beat)
-    await request.services.hub.registry.beat(request.tenant, worker_id, beat.load, beat.status or "online")
-    return {"status": "ok"}
+@route("POST /v1/relay/workers/{worker_id}/heartbeat", WRITE, errors="worker_not_found", described=BY_TENANT)
+async def take_heartbeat(request: Call, worker_id: str, body: Beat) -> Done:
+    """Say that a worker is alive."""
+    await request.services.hub.registry.beat(request.tenant, worker_id, body.load, body.status or "online")
+    return Done("ok")
 
 
-@post("/{worker_id:str}/reports", status_code=204, before_request=WRITE, request_max_body_size=MAX_REPORT_BYTES)
-async def take_reports(request: Call, worker_id: FromPath[str]) -> None:
+@route(
+    "POST /v1/relay/workers/{worker_id}/reports",
+    WRITE,
+    status=204,
+    max_body_bytes=MAX_REPORT_BYTES,
+    errors="worker_not_found",
+    described=BY_TENANT,
+)
+async def take_reports(request: Call, worker_id: str) -> None:
+    """For `harness worker`: report on calls."""
     await request.services.hub.hear(request.caller, request.tenant, worker_id, await request.parse_body(Reports))
 
 
-@get("/{worker_id:str}/stream", before_request=WRITE)
-async def stream_orders(request: Call, worker_id: FromPath[str]) -> ASGIApp:
+@route("GET /v1/relay/workers/{worker_id}/stream", WRITE, media_type=SSE, errors="worker_not_found conflict")
+async def stream_orders(request: Call, worker_id: str, query: Greeting) -> ASGIApp:
+    """For `harness worker`: follow the calls to execute."""
     hub = request.services.hub
-    link, orders = await hub.connect(request.caller, request.tenant, worker_id, request.parse_query(Greeting))
+    link, orders = await hub.connect(request.caller, request.tenant, worker_id, query)
 
     def hang_up() -> None:
         if link.connection is orders:
@@ -101,12 +116,3 @@ async def stream_orders(request: Call, worker_id: FromPath[str]) -> ASGIApp:
             hang_up()
 
     return stream
-
-
-ROUTER = Router(
-    "/v1/relay/workers",
-    route_handlers=[
-        *(list_workers, register_worker, get_worker, update_worker, delete_worker),
-        *(take_heartbeat, take_reports, stream_orders),
-    ],
-)

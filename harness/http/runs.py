@@ -1,20 +1,16 @@
 """/v1/runs: starting runs and reading them."""
 
-from litestar import Router, get, post
-from litestar.params import FromPath
 from litestar.types import ASGIApp
-from msgspec import Struct
 
-from harness.agent.request import ContinueRequest, RunRequest
 from harness.events.run import RunEnded
-from harness.http.call import Call, PageQuery, needs
+from harness.http.call import Call, PageQuery
 from harness.http.frames import run_frames, seq_of
+from harness.http.routes import ONCE, READ, RESUMABLE, SSE, STARTING, WRITE, Routes
 from harness.http.sse import event_stream
-from harness.projections.run_info import RunInfo
-from harness.projections.runs import Status
-from harness.projections.summary import RunSummary
+from harness.shapes.requests import ContinueRequest, RunRequest
+from harness.shapes.runs import Accepted, RunInfo, RunPage, RunSummary, Status
 
-NDJSON = "application/x-ndjson"
+route = Routes()
 
 
 class RunQuery(PageQuery, frozen=True):
@@ -22,31 +18,22 @@ class RunQuery(PageQuery, frozen=True):
     status: Status | None = None
 
 
-class RunPage(Struct, frozen=True, omit_defaults=True):
-    runs: list[RunInfo]
-    next_cursor: str = ""
+@route("POST /v1/runs", WRITE, status=202, headers=ONCE, errors=f"{STARTING} conversation_busy")
+async def start_run(request: Call, body: RunRequest) -> Accepted:
+    """Start a run."""
+    return Accepted(await request.services.starter.start(request.caller, body, request.idempotency_key), "queued")
 
 
-@post(status_code=202, before_request=needs("runs:write"))
-async def start_run(request: Call) -> dict[str, str]:
-    asked = await request.parse_body(RunRequest)
-    run_id = await request.services.starter.start(request.caller, asked, request.idempotency_key)
-    return {"run_id": run_id, "status": "queued"}
+@route("POST /v1/runs/{run_id}/continue", WRITE, status=202, headers=ONCE, errors=f"{STARTING} run_not_completed")
+async def continue_run(request: Call, run_id: str, body: ContinueRequest) -> Accepted:
+    """Start the next run of a completed run's conversation, with its settings."""
+    run = await request.services.starter.continue_from(request.caller, run_id, body, request.idempotency_key)
+    return Accepted(run.name, "queued", run.conversation)
 
 
-@post("/{run_id:str}/continue", status_code=202, before_request=needs("runs:write"))
-async def continue_run(request: Call, run_id: FromPath[str]) -> dict[str, str]:
-    asked = await request.parse_body(ContinueRequest)
-    run = await request.services.starter.continue_from(request.caller, run_id, asked, request.idempotency_key)
-    return {"run_id": run.name, "status": "queued", "conversation_id": run.conversation}
-
-
-@get(before_request=needs("runs:read"))
-async def list_runs(request: Call) -> RunPage:
-    return page_of_runs(request, request.parse_query(RunQuery))
-
-
-def page_of_runs(request: Call, query: RunQuery) -> RunPage:
+@route("GET /v1/runs", READ)
+async def list_runs(request: Call, query: RunQuery) -> RunPage:
+    """List runs, the newest first."""
     runs, next_cursor = request.services.runs.page(
         request.caller,
         tenant_id=query.tenant_id,
@@ -58,18 +45,27 @@ def page_of_runs(request: Call, query: RunQuery) -> RunPage:
     return RunPage(runs, next_cursor)
 
 
-@get("/{run_id:str}", before_request=needs("runs:read"))
-async def get_run(request: Call, run_id: FromPath[str]) -> RunInfo:
+@route("GET /v1/runs/{run_id}", READ)
+async def get_run(request: Call, run_id: str) -> RunInfo:
+    """Get a run."""
     return request.services.runs.describe(request.caller, run_id)
 
 
-@get("/{run_id:str}/summary", before_request=needs("runs:read"))
-async def get_summary(request: Call, run_id: FromPath[str]) -> RunSummary:
+@route("GET /v1/runs/{run_id}/wait", READ, timed=False)
+async def wait_for_run(request: Call, run_id: str) -> RunInfo:
+    """Get a run once it has ended."""
+    return await request.while_connected(request.services.runs.outcome(request.caller, run_id))
+
+
+@route("GET /v1/runs/{run_id}/summary", READ, errors="run_not_finished")
+async def get_summary(request: Call, run_id: str) -> RunSummary:
+    """Get an ended run's steps, tokens, cost and tool calls."""
     return request.services.runs.summary(request.caller, run_id)
 
 
-@get("/{run_id:str}/events", before_request=needs("runs:read", token_in_query=True))
-async def stream_events(request: Call, run_id: FromPath[str]) -> ASGIApp:
+@route("GET /v1/runs/{run_id}/events", READ, media_type=SSE, headers=RESUMABLE)
+async def stream_events(request: Call, run_id: str) -> ASGIApp:
+    """Follow a run's events to its end."""
     runs, caller = request.services.runs, request.caller
     return event_stream(
         request,
@@ -78,6 +74,3 @@ async def stream_events(request: Call, run_id: FromPath[str]) -> ASGIApp:
         is_last=lambda record: isinstance(record.event, RunEnded),
         still_there=lambda: runs.find(caller, run_id),
     )
-
-
-ROUTER = Router("/v1/runs", route_handlers=[start_run, continue_run, list_runs, get_run, get_summary, stream_events])

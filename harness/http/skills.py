@@ -1,88 +1,101 @@
 """/v1/skills and /v1/profiles"""
 
-from typing import Any
-
-from litestar import Router, delete, get, post, put
-from litestar.params import FromPath
+from msgspec import Struct
 
 from harness.agent.admission import check_tool_names
-from harness.agent.request import Asked
-from harness.catalog.service import ProfileEdit, describe_profile
+from harness.catalog.describing import ProfileInfo, ProfileSummary, SkillInfo, describe_profile, summarize_profile
+from harness.catalog.service import ProfileEdit
 from harness.events.spec import Name
-from harness.http.call import Call, needs
+from harness.http.call import Call
+from harness.http.routes import BY_TENANT, READ, WRITE, Routes
+from harness.shapes.requests import Asked
 
-READ, WRITE = needs("runs:read"), needs("runs:write")
+route = Routes()
 
 
 class Verification(Asked, frozen=True):
     verified_by: Name = ""
 
 
-def _noting(problems: list[str]) -> dict[str, Any]:
-    return {"problems": problems} if problems else {}
+class SkillList(Struct, frozen=True, omit_defaults=True):
+    skills: list[SkillInfo]
+    problems: list[str] = []
 
 
-async def _edit(request: Call) -> ProfileEdit:
-    edit = await request.parse_body(ProfileEdit)
-    check_tool_names("allowed_tools", edit.allowed_tools, request.services.world)
-    return edit
+class ProfileList(Struct, frozen=True, omit_defaults=True):
+    profiles: list[ProfileSummary]
+    count: int
+    problems: list[str] = []
 
 
-@get("/skills", before_request=READ)
-async def list_skills(request: Call) -> dict[str, Any]:
+class ProfileDone(Struct, frozen=True):
+    status: str
+    name: str
+
+
+@route("GET /v1/skills", READ, described=BY_TENANT)
+async def list_skills(request: Call) -> SkillList:
+    """List the skills."""
     catalog = request.services.world.catalog
     skills = await catalog.skills(request.tenant)
-    return {"skills": catalog.describe_skills(request.tenant, *skills.by_name.values())} | _noting(skills.problems)
+    return SkillList(catalog.describe_skills(request.tenant, *skills.by_name.values()), skills.problems)
 
 
-@get("/skills/{name:str}", before_request=READ)
-async def get_skill(request: Call, name: FromPath[str]) -> dict[str, Any]:
+@route("GET /v1/skills/{name}", READ, described=BY_TENANT)
+async def get_skill(request: Call, name: str) -> SkillInfo:
+    """Get a skill, without its text."""
     catalog = request.services.world.catalog
     return catalog.describe_skills(request.tenant, (await catalog.skills(request.tenant)).get(name))[0]
 
 
-@post("/skills/{name:str}/verify", status_code=200, before_request=WRITE)
-async def verify_skill(request: Call, name: FromPath[str]) -> dict[str, Any]:
-    catalog, by = request.services.world.catalog, (await request.parse_body(Verification, optional=True)).verified_by
-    return catalog.describe_skills(request.tenant, await catalog.verify_skill(request.tenant, name, by or "api"))[0]
+@route("POST /v1/skills/{name}/verify", WRITE, described=BY_TENANT)
+async def verify_skill(request: Call, name: str, body: Verification = Verification()) -> SkillInfo:
+    """Mark a skill's present text as verified."""
+    catalog = request.services.world.catalog
+    skill = await catalog.verify_skill(request.tenant, name, body.verified_by or "api")
+    return catalog.describe_skills(request.tenant, skill)[0]
 
 
-@get("/profiles", before_request=READ)
-async def list_profiles(request: Call) -> dict[str, Any]:
+@route("GET /v1/profiles", READ, described=BY_TENANT)
+async def list_profiles(request: Call) -> ProfileList:
+    """List the profiles."""
     world = request.services.world
     profiles = await world.catalog.profiles(request.tenant)
-    shown = [describe_profile(each, world.defaults.model, whole=False) for each in profiles.by_name.values()]
-    return {"profiles": shown, "count": len(shown)} | _noting(profiles.problems)
+    shown = [summarize_profile(each, world.defaults.model) for each in profiles.by_name.values()]
+    return ProfileList(shown, len(shown), profiles.problems)
 
 
-@get("/profiles/{name:str}", before_request=READ)
-async def get_profile(request: Call, name: FromPath[str]) -> dict[str, Any]:
+@route("GET /v1/profiles/{name}", READ, described=BY_TENANT)
+async def get_profile(request: Call, name: str) -> ProfileInfo:
+    """Get a profile."""
     world = request.services.world
-    return describe_profile((await world.catalog.profiles(request.tenant)).get(name), world.defaults.model, whole=True)
+    return describe_profile((await world.catalog.profiles(request.tenant)).get(name), world.defaults.model)
 
 
-@post("/profiles/{name:str}", before_request=WRITE)
-async def create_profile(request: Call, name: FromPath[str]) -> dict[str, str]:
-    await request.services.world.catalog.create_profile(request.tenant, name, await _edit(request))
-    return {"status": "created", "name": name}
-
-
-@put("/profiles/{name:str}", before_request=WRITE)
-async def update_profile(request: Call, name: FromPath[str]) -> dict[str, str]:
-    await request.services.world.catalog.update_profile(request.tenant, name, await _edit(request))
-    return {"status": "updated", "name": name}
-
-
-@delete("/profiles/{name:str}", status_code=200, before_request=WRITE)
-async def delete_profile(request: Call, name: FromPath[str]) -> dict[str, str]:
-    await request.services.world.catalog.delete_profile(request.tenant, name)
-    return {"status": "deleted", "name": name}
-
-
-ROUTER = Router(
-    "/v1",
-    route_handlers=[
-        *(list_skills, get_skill, verify_skill),
-        *(list_profiles, get_profile, create_profile, update_profile, delete_profile),
-    ],
+@route(
+    "POST /v1/profiles/{name}",
+    WRITE,
+    status=201,
+    described=BY_TENANT,
+    errors="validation_error already_exists builtin_protected=409",
 )
+async def create_profile(request: Call, name: str, body: ProfileEdit) -> ProfileDone:
+    """Make a profile."""
+    check_tool_names("allowed_tools", body.allowed_tools, request.services.world)
+    await request.services.world.catalog.create_profile(request.tenant, name, body)
+    return ProfileDone("created", name)
+
+
+@route("PUT /v1/profiles/{name}", WRITE, described=BY_TENANT, errors="builtin_protected")
+async def update_profile(request: Call, name: str, body: ProfileEdit) -> ProfileDone:
+    """Change the fields of a profile that are given."""
+    check_tool_names("allowed_tools", body.allowed_tools, request.services.world)
+    await request.services.world.catalog.update_profile(request.tenant, name, body)
+    return ProfileDone("updated", name)
+
+
+@route("DELETE /v1/profiles/{name}", WRITE, described=BY_TENANT, errors="builtin_protected")
+async def delete_profile(request: Call, name: str) -> ProfileDone:
+    """Delete a profile."""
+    await request.services.world.catalog.delete_profile(request.tenant, name)
+    return ProfileDone("deleted", name)

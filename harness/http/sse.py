@@ -10,7 +10,7 @@ from litestar.types import Receive, Scope, Send
 from harness.errors import HarnessError
 from harness.events.fact import Record
 from harness.events.tail import Render, Tail
-from harness.http.call import Call
+from harness.http.call import Call, on_disconnect
 
 HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -56,7 +56,9 @@ class EventStream:
     _timer: asyncio.TimerHandle = field(init=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
+        # The length tells a client that it has seen the end, and was not cut off.
+        headers = HEADERS if self.tail else [*HEADERS, (b"content-length", b"0")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
         last = await self._follow(self.tail, receive, send) if self.tail else b""
         await send({"type": "http.response.body", "body": last, "more_body": False})
 
@@ -85,9 +87,3 @@ class EventStream:
             tail.nudge()
         else:
             tail.close()
-
-
-async def on_disconnect(receive: Receive, then: Callable[[], None]) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    then()

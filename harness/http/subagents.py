@@ -1,62 +1,71 @@
 """/v1/subagents"""
 
-from typing import Any
-
-from litestar import Router, delete, get, post
-from litestar.params import FromPath
+from msgspec import Struct
 
 from harness.agent.subagents import SubagentInfo, SubagentRequest, subagent_id
-from harness.http.call import Call, PageQuery, needs
+from harness.http.call import Call, PageQuery
+from harness.http.routes import ONCE, READ, STARTING, WRITE, Routes
+
+route = Routes()
 
 
 class SubagentQuery(PageQuery, frozen=True):
     parent_id: str = ""
 
 
+class SubagentPage(Struct, frozen=True, omit_defaults=True):
+    subagents: list[SubagentInfo]
+    next_cursor: str = ""
+
+
+class Cancelling(Struct, frozen=True):
+    id: str
+    status: str
+
+
 def _describe(request: Call, name: str) -> SubagentInfo:
     return request.services.subagents.describe(request.services.subagents.find(request.caller, name))
 
 
-@get(before_request=needs("runs:read"))
-async def list_subagents(request: Call) -> dict[str, Any]:
-    query, caller = request.parse_query(SubagentQuery), request.caller
+@route("GET /v1/subagents", READ, errors="not_found")
+async def list_subagents(request: Call, query: SubagentQuery) -> SubagentPage:
+    """List subagents, the newest first."""
+    caller = request.caller
     tenant = caller.acting_for(query.tenant_id)
     found = request.services.subagents.page(caller, tenant, query.parent_id, query.cursor, query.limit + 1)
-    return {"subagents": found[: query.limit]} | ({"next_cursor": found[-2].id} if len(found) > query.limit else {})
+    return SubagentPage(found[: query.limit], found[-2].id if len(found) > query.limit else "")
 
 
-@post(before_request=needs("runs:write"))
-async def start_subagent(request: Call) -> SubagentInfo:
-    asked = await request.parse_body(SubagentRequest)
-    return _describe(request, await request.services.subagents.start(request.caller, asked, request.idempotency_key))
+@route("POST /v1/subagents", WRITE, status=201, headers=ONCE, errors=STARTING)
+async def start_subagent(request: Call, body: SubagentRequest) -> SubagentInfo:
+    """Start a subagent."""
+    return _describe(request, await request.services.subagents.start(request.caller, body, request.idempotency_key))
 
 
-@get("/{name:str}", before_request=needs("runs:read"))
-async def get_subagent(request: Call, name: FromPath[str]) -> SubagentInfo:
+@route("GET /v1/subagents/{name}", READ)
+async def get_subagent(request: Call, name: str) -> SubagentInfo:
+    """Get a subagent."""
     return _describe(request, name)
 
 
-@post("/{name:str}/wait", status_code=200, before_request=needs("runs:read"))
-async def wait_for_subagent(request: Call, name: FromPath[str]) -> SubagentInfo:
-    await request.services.runs.outcome(request.caller, _describe(request, name).run_id)
+@route("POST /v1/subagents/{name}/wait", READ, timed=False)
+async def wait_for_subagent(request: Call, name: str) -> SubagentInfo:
+    """Get a subagent once it has ended."""
+    await request.while_connected(request.services.runs.outcome(request.caller, _describe(request, name).run_id))
     return _describe(request, name)
 
 
-@post("/{name:str}/cancel", status_code=200, before_request=needs("runs:write"))
-async def cancel_subagent(request: Call, name: FromPath[str]) -> dict[str, str]:
+@route("POST /v1/subagents/{name}/cancel", WRITE)
+async def cancel_subagent(request: Call, name: str) -> Cancelling:
+    """Cancel a subagent."""
     run = request.services.subagents.find(request.caller, name).stream
     await request.services.commands.stop(run)
-    return {"id": subagent_id(run.name), "status": "cancelling"}
+    return Cancelling(subagent_id(run.name), "cancelling")
 
 
-@delete("/{name:str}", before_request=needs("runs:write"))
-async def delete_subagent(request: Call, name: FromPath[str]) -> None:
+@route("DELETE /v1/subagents/{name}", WRITE, status=204, errors="subagent_active conversation_busy")
+async def delete_subagent(request: Call, name: str) -> None:
+    """Erase a subagent, with its branch."""
     found = request.services.subagents.find(request.caller, name)
     await request.services.subagents.drop_branch(found)
     await request.services.eraser.delete(found.stream.tenant, found.stream.conversation)
-
-
-ROUTER = Router(
-    "/v1/subagents",
-    route_handlers=[list_subagents, start_subagent, get_subagent, wait_for_subagent, cancel_subagent, delete_subagent],
-)

@@ -1,18 +1,31 @@
 """The routes that are authenticated by a signature, and the secret with which we sign."""
 
 from collections.abc import Callable
+from typing import Any
 
-from litestar import Router, get, post
-from litestar.datastructures import CacheControlHeader
+from msgspec import Struct
 
 from harness.automation.webhooks.payloads import Challenged, Ignored, Message, from_github, from_linear, from_slack
 from harness.automation.webhooks.signatures import Source, forged, parse_trigger_signature, verify
 from harness.automation.webhooks.threads import Receipt, Trigger
 from harness.errors import HarnessError, invalid
-from harness.http.call import Call, needs, unless_disabled
-from harness.http.gate import MAX_GITHUB_BYTES
+from harness.http.call import Call
+from harness.http.routes import ADMIN, BY_TENANT, WRITE, Routes
 
-NO_STORE = CacheControlHeader(no_store=True)
+route = Routes()
+
+
+MAX_GITHUB_BYTES = 25 << 20
+HEARING = "invalid_signature spend_cap_reached"
+ITS_OWN_PAYLOAD: dict[str | int, Any] = {"body": dict[str, Any]}
+
+
+class Challenge(Struct, frozen=True):
+    challenge: str
+
+
+class Secret(Struct, frozen=True):
+    secret: str
 
 
 async def _verified(request: Call, source: Source, signature: str, timestamp: str = "") -> bytes:
@@ -34,34 +47,64 @@ async def _answer(request: Call, read: Callable[[], Message]) -> Receipt:
         return Receipt("duplicate")
 
 
-@post("/webhooks/github", status_code=200, before_request=unless_disabled, request_max_body_size=MAX_GITHUB_BYTES)
+@route(
+    "POST /v1/webhooks/github",
+    None,
+    headers=["X-Hub-Signature-256", "X-GitHub-Event", "X-GitHub-Delivery"],
+    errors=HEARING,
+    max_body_bytes=MAX_GITHUB_BYTES,
+    described=ITS_OWN_PAYLOAD,
+)
 async def hear_github(request: Call) -> Receipt:
+    """Take an event from GitHub."""
     body = await _verified(request, "github", request.header(b"x-hub-signature-256"))
     kind, delivery = request.header(b"x-github-event"), request.header(b"x-github-delivery")
     members = request.services.threads.hooks["github"].associations
     return await _answer(request, lambda: from_github(body, kind, delivery, members))
 
 
-@post("/webhooks/slack", status_code=200, before_request=unless_disabled)
-async def hear_slack(request: Call) -> Receipt | dict[str, str]:
+@route(
+    "POST /v1/webhooks/slack",
+    None,
+    headers=["X-Slack-Signature", "X-Slack-Request-Timestamp"],
+    errors=HEARING,
+    described=ITS_OWN_PAYLOAD,
+)
+async def hear_slack(request: Call) -> Receipt | Challenge:
+    """Take an event from Slack."""
     signature, timestamp = request.header(b"x-slack-signature"), request.header(b"x-slack-request-timestamp")
     body = await _verified(request, "slack", signature, timestamp)
     try:
         return await _answer(request, lambda: from_slack(body))
     except Challenged as challenge:
-        return {"challenge": str(challenge)}
+        return Challenge(str(challenge))
 
 
-@post("/webhooks/linear", status_code=200, before_request=unless_disabled)
+@route(
+    "POST /v1/webhooks/linear",
+    None,
+    headers=["Linear-Signature", "Linear-Delivery"],
+    errors=HEARING,
+    described=ITS_OWN_PAYLOAD,
+)
 async def hear_linear(request: Call) -> Receipt:
+    """Take an event from Linear."""
     body = await _verified(
         request, "linear", request.header(b"linear-signature") or request.header(b"x-linear-signature")
     )
     return await _answer(request, lambda: from_linear(body, request.header(b"linear-delivery")))
 
 
-@post("/external/trigger", status_code=202, before_request=unless_disabled)
+@route(
+    "POST /v1/external/trigger",
+    None,
+    status=202,
+    headers=["X-Trigger-Signature"],
+    described={"body": Trigger},
+    errors=f"{HEARING} duplicate_delivery no_thread_found run_state_mismatch steering_buffer_full",
+)
 async def hear_trigger(request: Call) -> Receipt:
+    """Start, steer or continue a thread's run."""
     source, signature, timestamp = parse_trigger_signature(request.header(b"x-trigger-signature"))
     await _verified(request, source, signature, timestamp)
     asked = await request.parse_body(Trigger)
@@ -72,17 +115,13 @@ async def hear_trigger(request: Call) -> Receipt:
     return await request.services.threads.trigger(source, asked)
 
 
-@get("/callbacks/secret", before_request=needs("runs:write"), cache_control=NO_STORE)
-async def get_callback_secret(request: Call) -> dict[str, str]:
-    return {"secret": await request.services.callbacks.secret_of(request.tenant)}
+@route("GET /v1/callbacks/secret", WRITE, described=BY_TENANT)
+async def get_callback_secret(request: Call) -> Secret:
+    """Get the secret that signs the tenant's callbacks."""
+    return Secret(await request.services.callbacks.secret_of(request.tenant))
 
 
-@post("/callbacks/secret", status_code=200, before_request=needs("admin"), cache_control=NO_STORE)
-async def replace_callback_secret(request: Call) -> dict[str, str]:
-    return {"secret": await request.services.callbacks.secret_of(request.tenant, anew=True)}
-
-
-ROUTER = Router(
-    "/v1",
-    route_handlers=[hear_github, hear_slack, hear_linear, hear_trigger, get_callback_secret, replace_callback_secret],
-)
+@route("POST /v1/callbacks/secret", ADMIN, described=BY_TENANT)
+async def replace_callback_secret(request: Call) -> Secret:
+    """Replace the secret that signs the tenant's callbacks."""
+    return Secret(await request.services.callbacks.secret_of(request.tenant, anew=True))

@@ -2,23 +2,24 @@
 
 from typing import Any
 
-from litestar import Router, delete, get, post
-from litestar.params import FromPath
 from litestar.types import ASGIApp
+from msgspec import Struct
 
-from harness.agent.request import Asked, AskedPermissions, RunRequest, Url
 from harness.errors import invalid
 from harness.events import workflow as wf
 from harness.events.fact import Record
 from harness.events.spec import Dollars
-from harness.http.call import Call, PageQuery, needs
+from harness.http.call import Call, PageQuery
 from harness.http.checkpoints import Resumption
 from harness.http.frames import seq_of, workflow_frames
+from harness.http.routes import ONCE, READ, RESUMABLE, SSE, STARTING, WRITE, Routes
 from harness.http.sse import event_stream
-from harness.projections.workflows import Status, WorkflowRow
+from harness.projections.workflows import WorkflowRow
+from harness.shapes.requests import Asked, AskedPermissions, RunRequest, Url
+from harness.shapes.runs import Accepted, Done
+from harness.shapes.workflows import StepsRun, WorkflowInfo, WorkflowList, WorkflowPage, WorkflowRun, WorkflowStatus
 
-READ, WRITE = needs("runs:read"), needs("runs:write")
-SCRIPT_RUNS, STEP_RUNS = "/script-workflow-runs", "/workflow-runs"
+route = Routes()
 
 
 class Rights(Asked, frozen=True):
@@ -42,11 +43,22 @@ class Retry(Asked, frozen=True):
 
 class WorkflowQuery(PageQuery, frozen=True):
     workflow_name: str = ""
-    status: Status | None = None
+    status: WorkflowStatus | None = None
 
 
-def _of_either(suffix: str = "") -> list[str]:
-    return [f"{runs}/{{run_id:str}}{suffix}" for runs in (SCRIPT_RUNS, STEP_RUNS)]
+class NetworkList(Struct, frozen=True):
+    networks: list[WorkflowInfo]
+    problems: list[str] = []
+
+
+class RecipeList(Struct, frozen=True):
+    recipes: list[WorkflowInfo]
+    count: int
+    problems: list[str] = []
+
+
+class RecipeSchema(Struct, frozen=True):
+    parameters: dict[str, Any] | None
 
 
 def _find(request: Call, run_id: str) -> WorkflowRow:
@@ -63,140 +75,164 @@ def _listing(request: Call, dialect: wf.Dialect, key: str) -> dict[str, Any]:
     return {key: shown} | ({"problems": problems} if problems else {})
 
 
-async def _start(request: Call, dialect: wf.Dialect, name: str) -> dict[str, str]:
+async def _start(request: Call, dialect: wf.Dialect, name: str, asked: Rights, args: dict[str, Any]) -> Accepted:
     workflows = request.services.workflows
-    asked = (
-        await request.parse_body(ScriptStart, optional=True)
-        if dialect == "script"
-        else await request.parse_body(StepsStart)
-    )
     rights = RunRequest(**{field: getattr(asked, field) for field in Rights.__struct_fields__})
-    workflow, args = (
-        workflows.registry.get(dialect, name),
-        asked.args if isinstance(asked, ScriptStart) else asked.input,
-    )
+    workflow = workflows.registry.get(dialect, name)
     run_id = await workflows.start(request.caller, workflow, args, rights, request.idempotency_key)
-    return {"run_id": run_id, "status": "running", "workflow_name": name}
+    return Accepted(run_id, "running", workflow_name=name)
 
 
-def _page(request: Call, *dialects: wf.Dialect) -> dict[str, Any]:
-    query, workflows, caller = request.parse_query(WorkflowQuery), request.services.workflows, request.caller
+def _page(request: Call, query: WorkflowQuery, *dialects: wf.Dialect) -> WorkflowPage:
+    workflows, caller = request.services.workflows, request.caller
     filters = {"name": query.workflow_name, "status": query.status or "", "limit": query.limit + 1}
     rows = workflows.page(caller, dialects, caller.acting_for(query.tenant_id), query.cursor, **filters)
-    more = {"next_cursor": rows[-2].id} if len(rows) > query.limit else {}
-    return {"runs": [workflows.summary(row) for row in rows[: query.limit]]} | more
+    return WorkflowPage(
+        list(map(workflows.summary, rows[: query.limit])), rows[-2].id if len(rows) > query.limit else ""
+    )
 
 
-@get("/script-workflows", before_request=READ)
+@route("GET /v1/script-workflows", READ, described={200: WorkflowList})
 async def list_scripts(request: Call) -> dict[str, Any]:
+    """List the workflows that are scripts."""
     return _listing(request, "script", "workflows")
 
 
-@get("/workflows", before_request=READ)
+@route("GET /v1/workflows", READ, described={200: WorkflowList})
 async def list_definitions(request: Call) -> dict[str, Any]:
+    """List the workflows that are YAML."""
     return _listing(request, "definition", "workflows")
 
 
-@get("/networks", before_request=READ)
+@route("GET /v1/networks", READ, described={200: NetworkList})
 async def list_networks(request: Call) -> dict[str, Any]:
+    """List the networks."""
     return _listing(request, "network", "networks")
 
 
-@get("/recipes", before_request=READ)
+@route("GET /v1/recipes", READ, described={200: RecipeList})
 async def list_recipes(request: Call) -> dict[str, Any]:
+    """List the recipes."""
     listing = _listing(request, "recipe", "recipes")
     return listing | {"count": len(listing["recipes"])}
 
 
-@get("/script-workflows/{name:str}", before_request=READ)
-async def get_script(request: Call, name: FromPath[str]) -> dict[str, Any]:
+@route("GET /v1/script-workflows/{name}", READ, described={200: WorkflowInfo})
+async def get_script(request: Call, name: str) -> dict[str, Any]:
+    """Get a script workflow."""
     return _shown(request, "script", name)
 
 
-@get("/workflows/{name:str}", before_request=READ)
-async def get_definition(request: Call, name: FromPath[str]) -> dict[str, Any]:
+@route("GET /v1/workflows/{name}", READ, described={200: WorkflowInfo})
+async def get_definition(request: Call, name: str) -> dict[str, Any]:
+    """Get a YAML workflow."""
     return _shown(request, "definition", name)
 
 
-@get("/networks/{name:str}", before_request=READ)
-async def get_network(request: Call, name: FromPath[str]) -> dict[str, Any]:
+@route("GET /v1/networks/{name}", READ, described={200: WorkflowInfo})
+async def get_network(request: Call, name: str) -> dict[str, Any]:
+    """Get a network."""
     return _shown(request, "network", name)
 
 
-@get("/recipes/{name:str}", before_request=READ)
-async def get_recipe(request: Call, name: FromPath[str]) -> dict[str, Any]:
+@route("GET /v1/recipes/{name}", READ, described={200: WorkflowInfo})
+async def get_recipe(request: Call, name: str) -> dict[str, Any]:
+    """Get a recipe."""
     return _shown(request, "recipe", name)
 
 
-@get("/recipes/{name:str}/schema", before_request=READ)
-async def get_recipe_schema(request: Call, name: FromPath[str]) -> dict[str, Any]:
-    return {"parameters": _shown(request, "recipe", name).get("parameters")}
+@route("GET /v1/recipes/{name}/schema", READ)
+async def get_recipe_schema(request: Call, name: str) -> RecipeSchema:
+    """Get a recipe's parameters."""
+    return RecipeSchema(_shown(request, "recipe", name).get("parameters"))
 
 
-@post("/script-workflows/{name:str}/runs", status_code=202, before_request=WRITE)
-async def start_script(request: Call, name: FromPath[str]) -> dict[str, str]:
-    return await _start(request, "script", name)
+@route("POST /v1/script-workflows/{name}/runs", WRITE, status=202, headers=ONCE, errors=STARTING)
+async def start_script(request: Call, name: str, body: ScriptStart = ScriptStart()) -> Accepted:
+    """Start a script workflow."""
+    return await _start(request, "script", name, body, body.args)
 
 
-@post("/workflows/{name:str}/runs", status_code=202, before_request=WRITE)
-async def start_definition(request: Call, name: FromPath[str]) -> dict[str, str]:
-    return await _start(request, "definition", name)
+@route("POST /v1/workflows/{name}/runs", WRITE, status=202, headers=ONCE, errors=STARTING)
+async def start_definition(request: Call, name: str, body: StepsStart) -> Accepted:
+    """Start a YAML workflow."""
+    return await _start(request, "definition", name, body, body.input)
 
 
-@post("/networks/{name:str}/runs", status_code=202, before_request=WRITE)
-async def start_network(request: Call, name: FromPath[str]) -> dict[str, str]:
-    return await _start(request, "network", name)
+@route("POST /v1/networks/{name}/runs", WRITE, status=202, headers=ONCE, errors=STARTING)
+async def start_network(request: Call, name: str, body: StepsStart) -> Accepted:
+    """Start a network."""
+    return await _start(request, "network", name, body, body.input)
 
 
-@get(SCRIPT_RUNS, before_request=READ)
-async def list_script_runs(request: Call) -> dict[str, Any]:
-    return _page(request, "script")
+@route("GET /v1/script-workflow-runs", READ, errors="not_found")
+async def list_script_runs(request: Call, query: WorkflowQuery) -> WorkflowPage:
+    """List the runs of script workflows, the newest first."""
+    return _page(request, query, "script")
 
 
-@get(STEP_RUNS, before_request=READ)
-async def list_step_runs(request: Call) -> dict[str, Any]:
-    return _page(request, "definition", "network", "recipe")
+@route("GET /v1/workflow-runs", READ, errors="not_found")
+async def list_step_runs(request: Call, query: WorkflowQuery) -> WorkflowPage:
+    """List the runs of YAML workflows, networks and recipes, the newest first."""
+    return _page(request, query, "definition", "network", "recipe")
 
 
-@get(SCRIPT_RUNS + "/{run_id:str}", before_request=READ)
-async def get_script_run(request: Call, run_id: FromPath[str]) -> dict[str, Any]:
+@route("GET /v1/script-workflow-runs/{run_id}", READ)
+async def get_script_run(request: Call, run_id: str) -> WorkflowRun:
+    """Get a workflow's run."""
     return request.services.workflows.describe(_find(request, run_id))
 
 
-@get(STEP_RUNS + "/{run_id:str}", before_request=READ)
-async def get_step_run(request: Call, run_id: FromPath[str]) -> dict[str, Any]:
+@route("GET /v1/script-workflow-runs/{run_id}/wait", READ, timed=False)
+@route("GET /v1/workflow-runs/{run_id}/wait", READ, timed=False)
+async def wait_for_workflow(request: Call, run_id: str) -> WorkflowRun:
+    """Get a workflow's run once it has ended."""
+    return await request.while_connected(request.services.workflows.outcome(request.caller, run_id))
+
+
+@route("GET /v1/workflow-runs/{run_id}", READ)
+async def get_step_run(request: Call, run_id: str) -> StepsRun:
+    """Get a workflow's run, with its steps."""
     return await request.services.workflows.describe_steps(_find(request, run_id))
 
 
-@post(SCRIPT_RUNS + "/{run_id:str}/resume", status_code=202, before_request=WRITE)
-async def try_again(request: Call, run_id: FromPath[str]) -> dict[str, str]:
-    args = (await request.parse_body(Retry, optional=True)).args
+@route("POST /v1/script-workflow-runs/{run_id}/resume", WRITE, status=202, errors="spend_cap_reached")
+async def try_again(request: Call, run_id: str, body: Retry = Retry()) -> Accepted:
+    """Resume a run that failed or was cancelled."""
+    args = body.args
     await request.services.workflows.resume(request.caller, run_id, args)
-    return {"run_id": run_id, "status": "running"}
+    return Accepted(run_id, "running")
 
 
-@post(STEP_RUNS + "/{run_id:str}/resume", status_code=202, before_request=WRITE)
-async def pass_checkpoint(request: Call, run_id: FromPath[str]) -> dict[str, str]:
-    payload = (await request.parse_body(Resumption)).payload
+@route("POST /v1/workflow-runs/{run_id}/resume", WRITE, status=202, errors="already_resolved")
+async def pass_checkpoint(request: Call, run_id: str, body: Resumption) -> Done:
+    """Answer the checkpoint at which a run waits."""
+    payload = body.payload
     if not (waiting := request.services.workflows.pending(_find(request, run_id))):
         raise invalid("the workflow is not waiting at a checkpoint")
     await request.services.commands.resume(request.caller, waiting.info.id, payload)
-    return {"status": "accepted"}
+    return Done("accepted")
 
 
-@post(_of_either("/cancel"), status_code=200, before_request=WRITE)
-async def cancel_workflow(request: Call, run_id: FromPath[str]) -> dict[str, str]:
+@route("POST /v1/script-workflow-runs/{run_id}/cancel", WRITE)
+@route("POST /v1/workflow-runs/{run_id}/cancel", WRITE)
+async def cancel_workflow(request: Call, run_id: str) -> Accepted:
+    """Cancel a workflow's run."""
     await request.services.commands.stop(_find(request, run_id).stream)
-    return {"run_id": run_id, "status": "cancelling"}
+    return Accepted(run_id, "cancelling")
 
 
-@delete(_of_either(), before_request=WRITE)
-async def erase_workflow(request: Call, run_id: FromPath[str]) -> None:
+@route("DELETE /v1/script-workflow-runs/{run_id}", WRITE, status=204, errors="conversation_busy")
+@route("DELETE /v1/workflow-runs/{run_id}", WRITE, status=204, errors="conversation_busy")
+async def erase_workflow(request: Call, run_id: str) -> None:
+    """Erase a workflow's run, with all that it started."""
     await request.services.eraser.delete(_find(request, run_id).tenant, run_id)
 
 
-@get(_of_either("/events"), before_request=needs("runs:read", token_in_query=True))
-async def stream_workflow(request: Call, run_id: FromPath[str]) -> ASGIApp:
+@route("GET /v1/script-workflow-runs/{run_id}/events", READ, media_type=SSE, headers=RESUMABLE)
+@route("GET /v1/workflow-runs/{run_id}/events", READ, media_type=SSE, headers=RESUMABLE)
+async def stream_workflow(request: Call, run_id: str) -> ASGIApp:
+    """Follow a workflow's events to its end."""
     row, log = _find(request, run_id), request.services.world.log
     # Ids count from 1, so the last one seen is the seq of the next.
     seen, head = seq_of(":" + request.header(b"last-event-id")) or 0, log.read.head(row.stream)
@@ -206,14 +242,3 @@ async def stream_workflow(request: Call, run_id: FromPath[str]) -> ASGIApp:
         return isinstance(record.event, wf.Ended) and record.seq + 1 >= log.read.head(row.stream)
 
     return event_stream(request, tail, workflow_frames, is_last=is_last, still_there=lambda: _find(request, run_id))
-
-
-ROUTER = Router(
-    "/v1",
-    route_handlers=[
-        *(list_scripts, list_definitions, list_networks, list_recipes),
-        *(get_script, get_definition, get_network, get_recipe, get_recipe_schema),
-        *(start_script, start_definition, start_network, list_script_runs, list_step_runs),
-        *(get_script_run, get_step_run, try_again, pass_checkpoint, cancel_workflow, erase_workflow, stream_workflow),
-    ],
-)

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from sqlite3 import Connection
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct
 from sqlite_utils import Database
 
 from harness import clock
@@ -15,17 +14,16 @@ from harness.events import workflow as wf
 from harness.events.codec import decode
 from harness.events.conversation import erased_conversations
 from harness.events.fact import Fact, Record, Stream
-from harness.events.inbox import CancelRequested, Decided, InboxClosed, Verdict
+from harness.events.inbox import CancelRequested, Decided, InboxClosed
 from harness.events.views import View, one_by_one
 from harness.projections.family import SUBTREE
+from harness.shapes.runs import CheckpointInfo, CheckpointKind, CheckpointStatus
 
-Status = Literal["pending", Verdict]
-Kind = Literal["approval", "user_input", "tool_result", "external_resume"]
 Opened = ev.CheckpointOpened | wf.Asked | wf.Suspended
 
 NO_DEADLINE = datetime.min.replace(tzinfo=UTC)
 
-KINDS: dict[type[Fact], Kind] = {
+KINDS: dict[type[Fact], CheckpointKind] = {
     ev.ApprovalRequired: "approval",
     ev.WaitingForUser: "user_input",
     ev.ResultRequired: "tool_result",
@@ -77,24 +75,6 @@ CHECKPOINTS = View(
 )
 
 
-class CheckpointInfo(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    id: str
-    kind: Kind
-    status: Status
-    run_id: str
-    workflow_run_id: str = ""
-    call_id: str
-    tool: str = ""
-    args: str = ""
-    questions: str = ""
-    suspend_payload: str = ""
-    resume_schema: str = ""
-    resume_payload: str = ""
-    deadline_at: datetime
-    created_at: str
-    updated_at: str
-
-
 class Checkpoint(NamedTuple):
     run: Stream
     opened: Opened
@@ -132,7 +112,7 @@ def find_checkpoints(
     return [_checkpoint(Stream(*row[:4]), row[4], row[5], row[6:9], row[9:]) for row in rows]
 
 
-def _checkpoint(run: Stream, number: int, status: Status, asked: Any, answer: Any) -> Checkpoint:
+def _checkpoint(run: Stream, number: int, status: CheckpointStatus, asked: Any, answer: Any) -> Checkpoint:
     opened = decode(*asked[:2])
     assert isinstance(opened, Opened)
     payload = getattr(decode(*answer[:2]), "payload", None) if answer[0] else None

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import Any
 
-from msgspec import Struct
 from sqlite_utils import Database
 
 from harness import clock
@@ -17,6 +16,7 @@ from harness.events.messages import Compaction
 from harness.events.views import View, delete_owned
 from harness.projections.spend import BILLION, billionths
 from harness.projections.transcript import REWRITERS, SPEAKERS, messages_in
+from harness.shapes.conversations import ConversationInfo
 
 MAX_TITLE = 80
 TITLE_END = re.compile(r"(?<=[.!?])\s|[\r\n]")
@@ -107,19 +107,6 @@ CONVERSATIONS = View(
     apply=_apply,
     erase=lambda db, tombstones: delete_owned(db, "delete from conversations where stream", tombstones),
 )
-
-
-class ConversationInfo(Struct, frozen=True):
-    id: str
-    tenant_id: str
-    title: str
-    workspace: str
-    created_at: str
-    updated_at: str
-    message_count: int
-    prompt_tokens: int
-    completion_tokens: int
-    cost_usd: float
 
 
 def _describe(row: Any) -> ConversationInfo:

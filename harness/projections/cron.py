@@ -4,14 +4,14 @@ from sqlite3 import Connection
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-from msgspec import Struct
 from sqlite_utils import Database
 
 from harness import clock
 from harness.events import cron
+from harness.events.cron import Rights
 from harness.events.fact import Record
-from harness.events.spec import Permissions, Spec
 from harness.events.views import View, one_by_one
+from harness.shapes.automation import ExecutionInfo, JobInfo
 
 NO_TIME = "0001-01-01T00:00:00Z"
 
@@ -82,26 +82,6 @@ CRON = View(
 )
 
 
-class JobInfo(cron.Job, frozen=True, kw_only=True):
-    permissions: Permissions | None = None
-    next_run_at: str
-    last_run_at: str
-    created_at: str
-    updated_at: str
-
-
-class ExecutionInfo(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    id: str
-    job_id: str
-    status: Literal["queued", "starting", "running", cron.Ending]
-    run_id: str = ""
-    output_summary: str = ""
-    error: str = ""
-    started_at: str
-    finished_at: str
-    duration_ms: int
-
-
 class Whose(NamedTuple):
     """None lets any through."""
 
@@ -119,7 +99,7 @@ def whose_is(job: cron.Job) -> Whose:
 
 class JobRow(NamedTuple):
     job: cron.Job
-    rights: Spec | None
+    rights: Rights | None
     next_due: int | None
     last_run: int | None
     created: int
@@ -130,7 +110,7 @@ class JobRow(NamedTuple):
         next_run, last_run, created, updated = map(_time, self[2:])
         return JobInfo(
             **msgspec.structs.asdict(self.job),
-            permissions=self.rights.permissions if self.rights else None,
+            permissions=self.rights.spec.permissions if self.rights else None,
             next_run_at=next_run,
             last_run_at=last_run,
             created_at=created,

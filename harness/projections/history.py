@@ -1,6 +1,6 @@
 """A conversation as it stands now, and its messages as clients see them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlite_utils import Database
 
@@ -10,6 +10,7 @@ from harness.events.messages import Message
 from harness.events.reader import Reader
 from harness.projections.runs import runs_of, whose_turn
 from harness.projections.transcript import MATTERS, REWRITERS, Transcript, events_said
+from harness.shapes.conversations import ImageBlock, MessageInfo
 
 MARKER = "compact_summary"
 
@@ -37,8 +38,7 @@ def present_of(db: Database, stream: Stream, *, uncompacted: bool) -> Present:
         return Present(transcript, f"{last.name}:{db.execute(query, [Reader(db.conn).id_of(last)]).fetchone()[0]}")
 
 
-def shown(message: Message) -> dict[str, Any]:
-    images = [{"type": "image", "media_type": image.media_type, "data": image.data} for image in message.images]
-    optional = {name: getattr(message, name) for name in ("content", "tool_calls", "tool_call_id", "name", "is_meta")}
-    optional |= {"is_compact_summary": message.name == MARKER and message.role != "tool", "blocks": images}
-    return {"role": message.role} | {name: value for name, value in optional.items() if value}
+def shown(message: Message) -> MessageInfo:
+    same = message.role, message.content, message.tool_calls, message.tool_call_id, message.name, message.is_meta
+    images = tuple(ImageBlock("image", image.media_type, image.data) for image in message.images)
+    return MessageInfo(*same, message.name == MARKER and message.role != "tool", images)

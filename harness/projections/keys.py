@@ -1,27 +1,15 @@
 """The view that finds an API key by the digest of its token."""
 
-from datetime import datetime
 from sqlite3 import Connection
 
 import msgspec
-from msgspec import Struct
 from sqlite_utils import Database
 
 from harness import clock
 from harness.events.fact import Record
-from harness.events.keys import KeyCreated, KeyRevoked, Scope
+from harness.events.keys import KeyCreated, KeyRevoked
 from harness.events.views import View, one_by_one
-
-
-class Key(Struct, frozen=True, omit_defaults=True):
-    id: str
-    name: str
-    tenant_id: str
-    prefix: str
-    scopes: tuple[Scope, ...]
-    created_at: str
-    expires_at: datetime | None = None
-
+from harness.shapes.server import Key
 
 _decode = msgspec.json.Decoder(Key).decode
 

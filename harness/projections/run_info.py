@@ -4,45 +4,17 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 from sqlite_utils import Database
 
 from harness import clock
 from harness.events import run as ev
 from harness.events.codec import decode
-from harness.events.spec import Handoff, Permissions
 from harness.projections.run_state import UNMETERED, totals
-from harness.projections.runs import Found, Status
+from harness.projections.runs import Found
+from harness.shapes.runs import RunInfo, Status
 
 PAGE_CHARACTERS = 8 << 20
-
-
-class RunInfo(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    id: str
-    prompt: str
-    model: str
-    provider_name: str = ""
-    status: Status
-    output: str = ""
-    parsed_output: Any = UNSET
-    truncated: bool = False
-    out_of_budget: bool = False
-    error: str = ""
-    checkpoint_id: str = ""
-    usage_totals: ev.UsageTotals
-    cost_totals: ev.CostTotals
-    permissions: Permissions
-    branch: str = ""
-    worker_id: str = ""
-    tenant_id: str
-    conversation_id: str
-    agent_id: str
-    parent_id: str = ""
-    profile: str = ""
-    parent_context_handoff: Handoff | None = None
-    initiator_api_key_prefix: str = ""
-    created_at: str
-    updated_at: str
 
 
 class Row(NamedTuple):

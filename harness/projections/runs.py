@@ -1,7 +1,7 @@
 """The view that finds runs. A row points at the events that describe its run."""
 
 from sqlite3 import Connection
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from sqlite_utils import Database
 
@@ -9,10 +9,9 @@ from harness.events import run as ev
 from harness.events.conversation import OWNED_STREAMS
 from harness.events.fact import Fact, Record, Stream
 from harness.events.views import View, delete_owned, one_by_one
+from harness.shapes.runs import Status
 
-Status = Literal["queued", "running", "waiting_for_approval", "waiting_for_user", "completed", "failed", "cancelled"]
-AT_WORK: tuple[Status, ...] = ("queued", "running")
-UNFINISHED: tuple[Status, ...] = (*AT_WORK, "waiting_for_approval", "waiting_for_user")
+UNFINISHED: tuple[Status, ...] = ("queued", "running", "waiting_for_approval", "waiting_for_user")
 
 OWNED_RUNS = f"{OWNED_STREAMS} and kind = 'run'"
 
@@ -89,6 +88,10 @@ def find_run(db: Database, run_id: str) -> Found | None:
         (run_id,),
     ).fetchone()
     return Found(ev.run_stream(row[0], run_id, row[1]), row[2], row[3]) if row else None
+
+
+def count_by_status(db: Database) -> dict[str, int]:
+    return dict(db.execute("select status, count(*) from runs group by status").fetchall())
 
 
 def newest_in(db: Database, tenant: str, conversation: str) -> Found | None:

@@ -15,7 +15,6 @@ from sqlite3 import Connection
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 from sqlite_utils import Database
 
 from harness.events.conversation import OWNED_STREAMS, Forked, erased_conversations
@@ -23,6 +22,7 @@ from harness.events.fact import Record
 from harness.events.messages import Message
 from harness.events.views import View, tables_of
 from harness.projections.transcript import MATTERS, SPEAKERS, messages_in
+from harness.shapes.conversations import Hit
 
 STRETCH_BITS = 17
 MESSAGE_BITS = 20
@@ -110,13 +110,6 @@ def _erase(db: Connection, tombstones: Sequence[Record]) -> None:
 
 
 SEARCH = View("search", 1, schema="", inputs=frozenset([*SPEAKERS, Forked]), apply=_apply, erase=_erase)
-
-
-class Hit(Struct, frozen=True):
-    conversation_id: str
-    role: str
-    snippet: str
-    """HTML: escaped text, with each hit in `<b>`."""
 
 
 def search(db: Database, tenant: str | None, typed: str, limit: int) -> list[Hit]:

@@ -2,31 +2,11 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
-
 from harness.events import run as ev
 from harness.events.fact import Fact
-from harness.events.messages import CostStatus
 from harness.projections.run_state import fold_run
-from harness.projections.runs import STATUS_AFTER, Status
-
-
-class CallSummary(Struct, frozen=True):
-    tool_name: str
-    step: int
-
-
-class RunSummary(Struct, frozen=True, omit_defaults=True):
-    run_id: str
-    status: Status
-    steps_taken: int
-    total_prompt_tokens: int
-    total_completion_tokens: int
-    total_cost_usd: float
-    cost_status: CostStatus
-    tool_calls: list[CallSummary]
-    cache_hit_rate: float
-    error: str = ""
+from harness.projections.runs import STATUS_AFTER
+from harness.shapes.runs import CallSummary, RunSummary
 
 
 def summarize(run_id: str, events: Sequence[Fact]) -> RunSummary:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 from typing import Literal
 
-from msgspec import Struct
 from sqlite_utils import Database
 
 from harness import clock
@@ -15,6 +14,7 @@ from harness.events.fact import Fact, Record
 from harness.events.reader import records_where
 from harness.events.views import View
 from harness.projections.spend import BILLION, billionths
+from harness.shapes.server import Used
 
 Interval = Literal["hour", "day"]
 LENGTHS: dict[Interval, int] = {"hour": clock.HOUR, "day": clock.DAY}
@@ -61,15 +61,6 @@ USAGE = View(
     apply=_add,
     erase=_erase,
 )
-
-
-class Used(Struct, frozen=True):
-    start: str
-    model: str
-    runs: int
-    prompt_tokens: int
-    completion_tokens: int
-    cost_usd: float
 
 
 def usage_since(db: Database, tenant: str | None, since: int, interval: Interval) -> list[Used]:

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from sqlite3 import Connection
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from sqlite_utils import Database
 
 from harness.events import workflow as wf
 from harness.events.fact import Record, Stream
 from harness.events.views import View, delete_owned, one_by_one
-
-Status = Literal["running", "completed", "failed", "cancelled"]
+from harness.shapes.workflows import WorkflowStatus
 
 
 def _apply(db: Connection, record: Record) -> None:
@@ -62,7 +61,7 @@ class WorkflowRow(NamedTuple):
     tenant: str
     name: str
     dialect: wf.Dialect
-    status: Status
+    status: WorkflowStatus
     created: int
     updated: int
     attempt: int

@@ -11,6 +11,7 @@ from harness.providers.model import ModelError, Route
 from harness.providers.prices import Prices
 from harness.providers.remote import RemoteModel, rates_of
 from harness.providers.transport import Transport
+from harness.shapes.server import ProviderInfo
 
 
 class ModelInfo(Struct, frozen=True, omit_defaults=True):
@@ -20,16 +21,6 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
     input_cost_per_mtok: float | None = None
     output_cost_per_mtok: float | None = None
     context_window: int = 0
-
-
-class ProviderInfo(Struct, frozen=True):
-    name: str
-    configured: bool
-    api_key_env: str
-    base_url: str
-    model_count: int
-    auth_type: str
-    health: str
 
 
 class Router(Protocol):

@@ -72,6 +72,10 @@ async def provision(workspace: Workspace, branch: str, commit: str) -> None:
         raise
 
 
+async def exists(workspace: Workspace, branch: str) -> bool:
+    return bool(await _script(workspace, 'git rev-parse --quiet --verify "refs/heads/$2" || true', branch))
+
+
 async def save_and_remove(workspace: Workspace, branch: str) -> None:
     if os.path.isdir(workspace.root):
         await _script(workspace, SAVE, branch)

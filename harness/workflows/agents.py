@@ -8,13 +8,13 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from harness import clock
-from harness.agent.request import RunRequest
 from harness.agent.starting import Extras
 from harness.errors import HarnessError, WorkflowError
 from harness.events import workflow as wf
 from harness.events.fact import Fact
 from harness.events.run import Option
 from harness.events.spec import CleanupPolicy
+from harness.shapes.requests import RunRequest
 from harness.workflows.calls import as_json, call, child_run, clean, decision, result_of, trouble_of
 from harness.workflows.execution import Execution
 from harness.workflows.ledger import BRANCH

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from harness import clock
 from harness.agent.commands import Commands
 from harness.agent.journal import RETRY_SECONDS, expire_checkpoint
-from harness.agent.request import RunRequest
 from harness.agent.starting import Extras, Starter
 from harness.decoding import decode_json
 from harness.errors import HarnessError, WorkflowError
@@ -24,8 +23,10 @@ from harness.events.fact import Fact
 from harness.events.inbox import Decided
 from harness.events.log import Conflict, StorageUnavailable
 from harness.events.run import run_stream
-from harness.projections.run_info import RunInfo, describe_run
+from harness.projections.run_info import describe_run
 from harness.projections.runs import find_run
+from harness.shapes.requests import RunRequest
+from harness.shapes.runs import RunInfo
 from harness.workflows.execution import Execution
 from harness.workflows.ledger import BRANCH, NOW, Branch
 

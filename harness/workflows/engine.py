@@ -8,6 +8,7 @@ from harness.agent.world import World
 from harness.errors import WorkflowError
 from harness.events import workflow as wf
 from harness.events.fact import Record, Stream
+from harness.logs import working_on
 from harness.projections.family import unfinished_below
 from harness.projections.workflows import list_workflows
 from harness.workflows.calls import as_json, clean
@@ -68,6 +69,7 @@ class Engine:
             task.add_done_callback(self._tasks.discard)
 
     async def _attend(self, stream: Stream, after_restart: bool) -> None:
+        working_on.set(stream.name)
         execution = self._live[stream.name] = Execution(self._world, self._registry, stream)
         execution.paused = self._draining
         watch_ancestors(self._world.endings, execution.started.spec, self._tell_below)

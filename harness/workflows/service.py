@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from sqlite_utils import Database
 
 from harness import clock
@@ -13,7 +13,6 @@ from harness.agent.admission import admit, make_spec
 from harness.agent.callback_url import callback_for
 from harness.agent.children import Parent, with_defaults_of, within
 from harness.agent.once import claimed, claiming, idempotent
-from harness.agent.request import RunRequest
 from harness.agent.world import World
 from harness.auth import Caller
 from harness.errors import HarnessError, invalid
@@ -26,6 +25,8 @@ from harness.events.spec import Spec
 from harness.projections.checkpoints import Checkpoint, find_checkpoints
 from harness.projections.family import unfinished_below
 from harness.projections.workflows import WorkflowRow, find_workflow, list_workflows
+from harness.shapes.requests import RunRequest
+from harness.shapes.workflows import StepInfo, StepsRun, WorkflowRun, WorkflowSummary
 from harness.workflows.workflow import Registry, Workflow
 
 
@@ -112,49 +113,55 @@ class Workflows:
         waiting = find_checkpoints(self._log.db, run=row.id, status="pending", limit=1000)
         return next((each for each in waiting if each.run.name == row.id), None)
 
-    def summary(self, row: WorkflowRow) -> dict[str, Any]:
-        times = {"created_at": clock.rfc3339(row.created), "updated_at": clock.rfc3339(row.updated)}
-        return {"id": row.id, "workflow_name": row.name, "status": row.status, **times}
+    def summary(self, row: WorkflowRow) -> WorkflowSummary:
+        return WorkflowSummary(row.id, row.name, row.status, clock.rfc3339(row.created), clock.rfc3339(row.updated))
 
-    def describe(self, row: WorkflowRow) -> dict[str, Any]:
+    def describe(self, row: WorkflowRow) -> WorkflowRun:
         last = self._log.read.at(row.stream, row.changed)
-        outcome = {"result_json": getattr(last, "result", ""), "error": getattr(last, "error", "")}
         waiting = self.pending(row) if row.status == "running" else None
-        return self.summary(row) | outcome | ({"checkpoint_id": waiting.info.id} if waiting else {})
+        return WorkflowRun(
+            **asdict(self.summary(row)),
+            result_json=getattr(last, "result", ""),
+            error=getattr(last, "error", ""),
+            checkpoint_id=waiting.info.id if waiting else "",
+        )
 
-    async def describe_steps(self, row: WorkflowRow) -> dict[str, Any]:
-        described = self.describe(row)
-        steps = await self._log.query_aside(lambda db: _steps(db, row))
-        return described | steps | ({"status": "waiting_for_checkpoint"} if "checkpoint_id" in described else {})
+    async def describe_steps(self, row: WorkflowRow) -> StepsRun:
+        run = self.describe(row)
+        run = replace(run, status="waiting_for_checkpoint") if run.checkpoint_id else run
+        return await self._log.query_aside(lambda db: _with_steps(run, _records(db, row.stream)))
+
+    async def outcome(self, caller: Caller, run_id: str) -> WorkflowRun:
+        """Wait for it to end."""
+        if not await self._log.wait_until(
+            self.find(caller, run_id).stream, lambda: self.find(caller, run_id).status != "running"
+        ):
+            raise HarnessError("shutting_down", f'the server is stopping; "{run_id}" goes on at its next start')
+        return self.describe(self.find(caller, run_id))
 
     def _spec_under(self, parent: Parent, stream: Stream) -> Spec:
         caller = Caller(stream.tenant, (), parent.spec.key_prefix)
         return within(parent, make_spec(with_defaults_of(parent, RunRequest(), ""), self._world, caller, stream))
 
 
-def _steps(db: Database, row: WorkflowRow) -> dict[str, Any]:
-    steps: dict[str, dict[str, Any]] = {}
+def _with_steps(run: WorkflowRun, records: Sequence[Record]) -> StepsRun:
+    steps: dict[str, StepInfo] = {}
     current = checkpoint = ""
-    for record in _records(db, row.stream):
+    for record in records:
         event, time = record.event, clock.rfc3339(record.time)
         if isinstance(event, wf.StepStarted):
             current = event.step_id
             steps.pop(event.slot, None)
-            about = {"workflow_run_id": row.id, "step_id": current} | ({"run_id": event.run_id} if event.run_id else {})
-            steps[event.slot] = about | {"status": "running", "started_at": time, "updated_at": time}
+            steps[event.slot] = StepInfo(run.id, current, "running", time, time, event.run_id)
         elif isinstance(event, wf.Finished) and (step := steps.get(event.slot)):
-            step |= {"status": "completed" if event.result else "failed", "updated_at": time}
-            step |= (
-                {"error": event.error}
-                if event.error
-                else {}
-                if event.result == "null"
-                else {"output_json": event.result}
-            )
+            step.status, step.updated_at, step.error = "completed" if event.result else "failed", time, event.error
+            step.output_json = "" if event.result == "null" else event.result
         elif isinstance(event, wf.Suspended):
             checkpoint = event.checkpoint_id
-    current = "" if row.status == "completed" else current
-    return {"current_step_id": current, "current_checkpoint_id": checkpoint, "steps": list(steps.values()) or None}
+    current = "" if run.status == "completed" else current
+    return StepsRun(
+        **asdict(run), current_step_id=current, current_checkpoint_id=checkpoint, steps=[*steps.values()] or None
+    )
 
 
 def _records(db: Database, stream: Stream) -> list[Record]:

@@ -7,13 +7,13 @@ from uuid import uuid4
 
 import msgspec
 
-from harness.agent.request import RunRequest
 from harness.agent.starting import Extras
 from harness.errors import HarnessError, WorkflowError
 from harness.events import workflow as wf
 from harness.events.fact import Fact
 from harness.events.messages import ToolCall
-from harness.projections.run_info import RunInfo
+from harness.shapes.requests import RunRequest
+from harness.shapes.runs import RunInfo
 from harness.workflows.calls import as_json, call, child_run, clean, decision, result_of, trouble_of
 from harness.workflows.execution import Execution
 from harness.workflows.templates import as_text

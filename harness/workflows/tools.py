@@ -51,7 +51,7 @@ def workflow_tools(registry: Registry) -> tuple[Tool, ...]:
         events, shown = context.live.world.log.read.events(row.stream), workflows.describe(row)
         told = [each for each in events if isinstance(each, wf.Feedback)][-MAX_FEEDBACK:]
         feedback = [{"kind": each.kind, "message": each.message, "data": each.data} for each in told]
-        outcome = {name: shown[name] for name in ("workflow_name", "status", "result_json", "error")}
+        outcome = {name: getattr(shown, name) for name in ("workflow_name", "status", "result_json", "error")}
         return {"run_id": row.id, **outcome, "feedback": feedback}
 
     @tool("delegates", deferred=True)
@@ -60,9 +60,9 @@ def workflow_tools(registry: Registry) -> tuple[Tool, ...]:
         workflows = Workflows(context.live.world, registry)
         if (row := await _started(context, workflows, "recipe", args.name, args.args)).status == "running":
             raise Pending(row.id)
-        if (shown := workflows.describe(row))["error"]:
-            raise ToolError(shown["error"])
-        return msgspec.json.decode(shown["result_json"])
+        if (shown := workflows.describe(row)).error:
+            raise ToolError(shown.error)
+        return msgspec.json.decode(shown.result_json)
 
     return run_workflow, run_recipe
 

@@ -19,6 +19,7 @@ import httpx2
 
 from harness.providers.prices import Prices
 from tests.support.logs import check_log
+from tests.support.openapi import conforming
 from tests.support.tools import plant
 from tests.support.waiting import until
 
@@ -80,6 +81,9 @@ class Client(httpx2.Client):
         headers = {"authorization": f"Bearer {token}"} if token else {}
         super().__init__(base_url=url, headers=headers, timeout=30, trust_env=False, verify=NO_CERTIFICATES)
         self.token = token
+
+    def request(self, *arguments, **options):
+        return conforming(super().request(*arguments, **options))
 
     def start(self, prompt, **fields):
         response = self.post("/v1/runs", json={"prompt": prompt, **fields})
@@ -184,7 +188,7 @@ class Server:
         self.launch(**settings)
         until(lambda: "listening on" in self.output or self.process.poll() is not None, 60)
         assert self.process.poll() is None, self.output
-        self.port = int(re.search(r"listening on \S+:(\d+)", self.output)[1])
+        self.port = int(re.search(r"listening on [^\s\"]+:(\d+)", self.output)[1])
         key = Path(self.settings.get("HARNESS_HOME") or self.home) / "admin.key"
         self.api = self.client(key.read_text().strip() if key.exists() else None)
         return self

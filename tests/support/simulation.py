@@ -15,7 +15,6 @@ from harness.agent.delegation import DELEGATION_TOOLS
 from harness.agent.endings import Endings
 from harness.agent.erasing import Eraser
 from harness.agent.replay.replays import Replays
-from harness.agent.request import AskedPermissions, RunRequest
 from harness.agent.run_tools import RUN_TOOLS
 from harness.agent.runs import Runs
 from harness.agent.starting import Starter
@@ -35,6 +34,7 @@ from harness.providers.model import Delta, ModelError, Reply, Window
 from harness.providers.protocols.wire import Target
 from harness.providers.remote import PROTOCOLS
 from harness.providers.routing import OneRoute
+from harness.shapes.requests import AskedPermissions, RunRequest
 from harness.tools.places import Places
 from harness.tools.tool import Args, by_name, tool
 from tests.support.dialects import DIALECTS, check_history

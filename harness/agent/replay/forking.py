@@ -29,7 +29,7 @@ class Changes(NamedTuple):
     system_prompt: str = ""
 
 
-class Fork(NamedTuple):
+class ForkPlan(NamedTuple):
     seed: Forked
     opening: list[Fact]
     files: str
@@ -52,7 +52,7 @@ def history_after(rollout: Rollout, step: int) -> History:
 
 def plan_fork(
     rollout: Rollout, step: int, changes: Changes, caller: Caller, run: Stream, workspace: str, defaults: Defaults
-) -> Fork:
+) -> ForkPlan:
     events, history = events_through(rollout, step), history_after(rollout, step)
     prompt = changes.prompt if changes.prompt.strip() else ""
     if not prompt and history.messages[-1].role == "assistant":
@@ -70,7 +70,7 @@ def plan_fork(
     skill = [replace(each, step=0) for each in events if isinstance(each, ev.SkillActivated)][-1:]
     opening: list[Fact] = [started, *(ev.TodosUpdated(0, each) for each in todos), *activations, *skill]
     files = {"worktree": "snapshot" if snapshot else "branch", "local": "empty", "": "shared"}[spec.workspace_type]
-    return Fork(Forked(rollout.run_id, spec.agent_id, workspace, history), opening, files)
+    return ForkPlan(Forked(rollout.run_id, spec.agent_id, workspace, history), opening, files)
 
 
 def _changed(spec: Spec, changes: Changes) -> Spec:

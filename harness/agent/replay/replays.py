@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 from uuid import uuid4
 
 import msgspec
@@ -12,7 +12,6 @@ from harness.agent.replay.forking import Changes, plan_fork
 from harness.agent.replay.report import drift_report, integrity_report
 from harness.agent.replay.rollout import BadRollout, Rollout, export, load, tenant_of
 from harness.agent.replay.today import configuration_for
-from harness.agent.request import Asked
 from harness.agent.runs import Runs
 from harness.agent.starting import Starter
 from harness.agent.world import World
@@ -20,23 +19,12 @@ from harness.auth import TENANT_ID, Caller
 from harness.errors import HarnessError, invalid
 from harness.events.catalog import catalog_stream
 from harness.events.fact import DEFAULT_TENANT
-from harness.events.messages import Count
 from harness.events.run import run_stream
-from harness.events.spec import Name
 from harness.projections.runs import UNFINISHED, find_run
+from harness.shapes.requests import ReplayRequest
+from harness.shapes.runs import Fork
 
 MAX_AT_ONCE = 2
-
-
-class ReplayRequest(Asked, frozen=True):
-    mode: Literal["simulate", "fork"]
-    rollout_path: str = ""
-    rollout: str | list[dict[str, Any]] = ""
-    detect_drift: bool = False
-    fork_step: Count = 0
-    prompt: str = ""
-    model: Name = ""
-    system_prompt: str = ""
 
 
 class Replays:
@@ -63,7 +51,7 @@ class Replays:
             today = await configuration_for(rollout, world.catalog.shelves, world.places.workspace_of(tenant), changes)
             return {"mode": "simulate", **await asyncio.to_thread(drift_report, rollout, world.tools, today)}
 
-    async def fork(self, caller: Caller, request: ReplayRequest) -> dict[str, Any]:
+    async def fork(self, caller: Caller, request: ReplayRequest) -> Fork:
         if request.detect_drift:
             raise invalid("detect_drift is for mode simulate")
         async with self._turns:
@@ -77,16 +65,17 @@ class Replays:
                 plan_fork, rollout, request.fork_step, changes, caller, run, workspace, self._world.defaults
             )
         await self._starter.start_fork(caller, run, fork.seed, fork.opening)
-        return {
-            "mode": "fork",
-            "run_id": run.name,
-            "conversation_id": run.conversation,
-            "from_step": request.fork_step,
-            "original_step_count": rollout.last_step,
-            "original_outcome": rollout.outcome,
-            "messages_restored": len(fork.seed.history.messages),
-            "files": fork.files,
-        }
+        restored = len(fork.seed.history.messages)
+        return Fork(
+            "fork",
+            run.name,
+            run.conversation,
+            request.fork_step,
+            rollout.last_step,
+            rollout.outcome,
+            restored,
+            fork.files,
+        )
 
     async def _load(self, caller: Caller, request: ReplayRequest) -> tuple[Rollout, str]:
         """The recording, and the tenant that a fork of it would belong to."""

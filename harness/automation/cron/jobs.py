@@ -8,16 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from harness import clock
-from harness.automation.cron.requests import Grant, JobRequest, changed, new_job, the_one
+from harness.automation.cron.requests import Grant, changed, new_job, the_one
 from harness.automation.cron.schedule import next_tick
 from harness.errors import HarnessError, invalid
 from harness.events import cron
+from harness.events.cron import Rights
 from harness.events.fact import Fact
 from harness.events.log import Conflict, Log
-from harness.events.spec import Spec
 from harness.projections.cron import (
-    ExecutionInfo,
-    JobInfo,
     JobRow,
     Whose,
     count_jobs,
@@ -28,6 +26,7 @@ from harness.projections.cron import (
 )
 from harness.projections.run_info import describe_run
 from harness.projections.runs import find_run
+from harness.shapes.automation import ExecutionInfo, JobInfo, JobRequest
 
 MAX_JOBS = 1000
 MAX_TEXT_BYTES = 4096
@@ -87,15 +86,8 @@ class OwnJobs:
                 return list_executions(self._log.db, row.job.id, 1, 0, execution_id)[0]
 
     async def executions(self, whose: Whose, name: str, limit: int, offset: int) -> list[ExecutionInfo]:
-        listed = list_executions(self._log.db, self._find(whose, name).job.id, limit, offset)
-        return list(map(self._with_its_runs_text, listed))
-
-    def _with_its_runs_text(self, execution: ExecutionInfo) -> ExecutionInfo:
-        """It is not copied into the job's stream, so that it is erased with its conversation."""
-        if not (found := find_run(self._log.db, execution.run_id)):
-            return execution
-        run = describe_run(self._log.db, found)
-        return replace(execution, output_summary=capped(run.output), error=capped(run.error) or execution.error)
+        job = self._find(whose, name).job
+        return with_their_runs_text(self._log, job, list_executions(self._log.db, job.id, limit, offset))
 
     def _find(self, whose: Whose, name: str, expected_updated_at: str = "") -> JobRow:
         row = the_one(find_jobs(self._log.db, whose, id=name) or find_jobs(self._log.db, whose, name=name), name)
@@ -103,7 +95,7 @@ class OwnJobs:
             raise HarnessError("conflict", f"the job has changed; its updated_at is {row.info.updated_at}")
         return row
 
-    async def _save(self, job: cron.Job, rights: Spec | None, next_due: int | None) -> JobInfo:
+    async def _save(self, job: cron.Job, rights: Rights | None, next_due: int | None) -> JobInfo:
         log, whose = self._log, whose_is(job)
         if any(other.job.id != job.id for other in find_jobs(log.db, whose, name=job.name)):
             raise HarnessError("conflict", f'a cron job is already named "{job.name}"')
@@ -112,6 +104,18 @@ class OwnJobs:
         # A tick that fires meanwhile moves next_due on, and must not be put back.
         await log.append({jobs: (log.read.head(jobs), [saved]), executions: (log.read.head(executions), [])})
         return self._find(Whose(), job.id).info
+
+
+def with_their_runs_text(log: Log, job: cron.Job, executions: list[ExecutionInfo]) -> list[ExecutionInfo]:
+    """No scheduler keeps a copy, so it is erased with its conversation."""
+
+    def filled(execution: ExecutionInfo) -> ExecutionInfo:
+        if not (found := find_run(log.db, execution.run_id)) or found.stream.tenant != job.tenant_id:
+            return execution
+        run = describe_run(log.db, found)
+        return replace(execution, output_summary=capped(run.output), error=capped(run.error) or execution.error)
+
+    return list(map(filled, executions))
 
 
 async def fire(log: Log, job: cron.Job, due: int, next_due: int | None) -> str:

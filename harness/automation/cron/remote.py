@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -10,15 +11,17 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from harness.automation.cron.requests import Grant, JobRequest, JobRun, changed, new_job, the_one
+from harness.automation.cron.jobs import with_their_runs_text
+from harness.automation.cron.requests import Grant, JobRun, changed, new_job, the_one
 from harness.automation.cron.schedule import bad_job, five_fields
-from harness.automation.cron.scheduler import RunState
 from harness.automation.peer import Peer, Refused, Unreachable
 from harness.errors import HarnessError
-from harness.events.cron import Job
+from harness.events.cron import Job, Rights
 from harness.events.fact import DEFAULT_TENANT
-from harness.events.spec import Spec
-from harness.projections.cron import ExecutionInfo, JobInfo, Whose
+from harness.events.log import Log
+from harness.projections.cron import Whose
+from harness.projections.runs import UNFINISHED
+from harness.shapes.automation import ExecutionInfo, ExecutionList, JobInfo, JobList, JobRequest
 
 logger = logging.getLogger(__name__)
 
@@ -31,18 +34,11 @@ EXTENSIONS = ("name", "timezone", "execution_type", "conversation_id", "agent_id
 MAX_POLL_SECONDS = 5
 
 
-class JobList(Struct, frozen=True):
-    jobs: list[JobInfo] | None = None
-
-
-class ExecutionList(Struct, frozen=True):
-    executions: list[ExecutionInfo] | None = None
-
-
 class RemoteJobs:
     """The scheduler trusts our one key, so tenants are kept apart here."""
 
-    def __init__(self, scheduler: Peer) -> None:
+    def __init__(self, scheduler: Peer, log: Log) -> None:
+        self._log = log
         self._scheduler = scheduler
 
     async def create(self, whose: Whose, asked: JobRequest, grant: Grant) -> JobInfo:
@@ -75,18 +71,18 @@ class RemoteJobs:
 
     async def delete(self, whose: Whose, name: str, expected_updated_at: str) -> None:
         body = {"expected_updated_at": expected_updated_at} if expected_updated_at else None
-        await self._ask("DELETE", await self._path(whose, name), whose, object, body)
+        await self._ask("DELETE", "/" + quote((await self.get(whose, name)).id, ""), whose, object, body)
 
     async def run_now(self, whose: Whose, name: str, grant: Grant) -> ExecutionInfo:
         await grant(job := await self.get(whose, name), None)
         return await self._ask("POST", f"/{quote(job.id, '')}/run", whose, ExecutionInfo)
 
     async def executions(self, whose: Whose, name: str, limit: int, offset: int) -> list[ExecutionInfo]:
-        path = f"{await self._path(whose, name)}/history?limit={limit}&offset={offset}"
-        return (await self._ask("GET", path, whose, ExecutionList)).executions or []
-
-    async def _path(self, whose: Whose, name: str) -> str:
-        return "/" + quote((await self.get(whose, name)).id, "")
+        job = await self.get(whose, name)
+        path = f"/{quote(job.id, '')}/history?limit={limit}&offset={offset}"
+        return with_their_runs_text(
+            self._log, job, (await self._ask("GET", path, whose, ExecutionList)).executions or []
+        )
 
     async def _ask(self, method: str, path: str, whose: Whose, kind: type[T], body: object = None) -> T:
         # A conversation's id may be text that no header can hold, and we filter anyway.
@@ -109,11 +105,9 @@ def _ignored(wanted: Job, made: Job) -> HarnessError | None:
     return bad_job(f"the remote scheduler cannot set {', '.join(names)}") if names else None
 
 
-class RemoteRun(Struct, frozen=True, omit_defaults=True):
+class RemoteRun(Struct, frozen=True):
     status: str
     run_id: str = ""
-    output: str = ""
-    error: str = ""
 
 
 class RemoteRuns:
@@ -122,25 +116,30 @@ class RemoteRuns:
     def __init__(self, server: Peer) -> None:
         self._server = server
 
-    async def start(self, asked: JobRun, rights: Spec | None) -> str:
+    async def start(self, asked: JobRun, rights: Rights | None) -> str:
         if rights:
             raise HarnessError("validation_error", "permissions cannot be passed on to the server")
         return (await self._ask("POST", "/v1/cron/runs", asked)).run_id
 
-    async def watch(self, asked: JobRun | None, run_id: str, statuses: Collection[str]) -> RunState:
-        pause = 0.05
-        while (run := await self._look(asked, run_id)).status in statuses:
-            await asyncio.sleep(pause := min(pause * 1.5, MAX_POLL_SECONDS))
-        return RunState(run.status, run.output, run.error)
+    async def while_at_work(self, run_id: str) -> None:
+        """From here, a run that stays queued is taken to wait for another."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._watch(run_id, ["queued"]), MAX_POLL_SECONDS)
+        await self._watch(run_id, ["running"])
 
-    async def _look(self, asked: JobRun | None, run_id: str) -> RemoteRun:
-        try:
-            return await self._ask("GET", f"/v1/runs/{quote(run_id, '')}")
-        except HarnessError as error:
-            if error.code != "not_found" or not asked:
-                raise
-        # Our key cannot read another tenant's run, but starting it again tells how it stands.
-        return await self._ask("POST", "/v1/cron/runs", asked)
+    async def ending(self, run_id: str) -> str:
+        return await self._watch(run_id, UNFINISHED)
+
+    async def _watch(self, run_id: str, statuses: Collection[str]) -> str:
+        pause = 0.05
+        while (status := await self._status(quote(run_id, ""))) in statuses:
+            await asyncio.sleep(pause := min(pause * 1.5, MAX_POLL_SECONDS))
+        return status
+
+    async def _status(self, run_id: str) -> str:
+        with suppress(HarnessError):
+            return (await self._ask("GET", f"/v1/cron/runs/{run_id}")).status
+        return (await self._ask("GET", f"/v1/runs/{run_id}")).status  # The Go server has only this.
 
     async def _ask(self, method: str, path: str, asked: JobRun | None = None) -> RemoteRun:
         headers, pause = {"idempotency-key": asked.correlation_key} if asked else {}, 0.0

@@ -1,7 +1,7 @@
 """What a client may ask of a job, and the job that comes of it."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Protocol, TypeVar, get_args
+from typing import Annotated, Literal, Protocol, TypeVar, get_args
 from uuid import uuid4
 
 import msgspec
@@ -9,37 +9,20 @@ from msgspec import Meta
 from msgspec.structs import asdict, replace
 
 from harness import clock
-from harness.agent.request import Asked, AskedPermissions, Names, RunRequest
 from harness.automation.cron.schedule import bad_job, next_tick
 from harness.decoding import decode_json
 from harness.errors import HarnessError, invalid
-from harness.events.cron import ExecutionType, Job
+from harness.events.cron import ExecutionType, Job, Rights
 from harness.events.fact import DEFAULT_TENANT
-from harness.events.spec import Name, Spec
-from harness.projections.cron import ExecutionInfo, JobInfo, Whose
+from harness.events.spec import Labels, Name, TrustTier
+from harness.projections.cron import Whose
+from harness.shapes.automation import ExecutionInfo, JobInfo, JobRequest
+from harness.shapes.requests import AnyWorkspaceType, Asked, Names, RunRequest
 from harness.tools.shell import MAX_COMMAND_BYTES
 
 T = TypeVar("T")
 
 DEFAULT_SECONDS, MAX_SECONDS = 30, 24 * 60 * 60
-
-
-class JobRequest(Asked, frozen=True):
-    """For a new job or a change. What is None stays as it is."""
-
-    name: Name | None = None
-    schedule: Name | None = None
-    timezone: Name | None = None
-    execution_type: Name | None = None
-    execution_config: str | dict[str, Any] | None = None
-    status: Name | None = None
-    timeout_seconds: int | None = None
-    tags: Annotated[str, Meta(max_length=2000)] | None = None
-    conversation_id: Name | None = None
-    agent_id: Name | None = None
-    tenant_id: str = ""
-    permissions: AskedPermissions | None = None
-    expected_updated_at: Name = ""
 
 
 class ShellConfig(Asked, frozen=True):
@@ -54,6 +37,9 @@ class RunConfig(Asked, frozen=True):
     fallback_providers: Names | None = None
     conversation_id: Name = ""
     profile: Name = ""
+    workspace_type: AnyWorkspaceType = ""
+    worker_labels: Labels = {}
+    worker_trust_tier: Literal["", TrustTier] = ""
 
 
 class JobRun(RunConfig, frozen=True):
@@ -71,7 +57,7 @@ class JobRun(RunConfig, frozen=True):
         return RunRequest(**{name: value for name, value in fields if value and name in RunRequest.__struct_fields__})
 
 
-Grant = Callable[[Job, Spec | None], Awaitable[Spec | None]]
+Grant = Callable[[Job, Rights | None], Awaitable[Rights | None]]
 """Given a job as it is to be and its rights so far: its rights from now on. It raises if the editor lacks them."""
 
 
@@ -133,6 +119,8 @@ def changed(whose: Whose, job: Job, asked: JobRequest) -> Job:
     job = Job(**{name: given.get(name, getattr(job, name)) for name in Job.__struct_fields__})
     if not (job.name.strip() and job.schedule.strip()):
         raise invalid("name and schedule are required")
+    if not job.name.isprintable():
+        raise bad_job("name is one line of text")
     if not whose.has(job):
         raise invalid("a job cannot be moved to another conversation or agent from here")
     if job.execution_type not in get_args(ExecutionType):

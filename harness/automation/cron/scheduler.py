@@ -2,52 +2,49 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from harness import clock
-from harness.agent.admission import make_spec
-from harness.agent.request import RunRequest
+from harness.agent.admission import needs_admin
 from harness.agent.world import World
-from harness.auth import ANYONE
+from harness.auth import ScopeError
 from harness.automation.chores import Chores
 from harness.automation.cron.jobs import MAX_TEXT_BYTES, capped, fire
 from harness.automation.cron.requests import JobRun, ShellConfig, config_of, run_of
+from harness.automation.cron.rights import usual_spec
 from harness.automation.cron.schedule import Jitter, next_tick
 from harness.errors import HarnessError, ToolError
 from harness.events import cron
+from harness.events.cron import Rights
 from harness.events.fact import Fact, Record, Stream
 from harness.events.log import StorageUnavailable
-from harness.events.spec import Spec
 from harness.projections.cron import JobRow, Unfinished, Whose, due_by, find_jobs, unfinished_executions
-from harness.projections.runs import AT_WORK, UNFINISHED
 from harness.tools.execution import Execution
 from harness.tools.output import Capture
 from harness.tools.places import remove_trees
 
 AT_ONCE = 5
 """For each tenant."""
+LONGEST_HOLD_SECONDS = 900
+"""Then a run gives up its place, so that a few long ones cannot stop all of a tenant's jobs."""
 LOOK_SECONDS = 1
 """The wall clock can jump, and timers stop while a machine sleeps, so it is looked at rather than waited for."""
 CUT_OFF = "outcome unknown: the scheduler stopped during the command, which is not run again"
 
 
-class RunState(NamedTuple):
-    status: str
-    output: str = ""
-    error: str = ""
-
-
 class Launcher(Protocol):
     """Where the runs of `harness` jobs go."""
 
-    async def start(self, asked: JobRun, rights: Spec | None) -> str:
+    async def start(self, asked: JobRun, rights: Rights | None) -> str:
         """The same execution always gets the same run."""
 
-    async def watch(self, asked: JobRun | None, run_id: str, statuses: Collection[str]) -> RunState:
-        """Wait while it has one of these statuses."""
+    async def while_at_work(self, run_id: str) -> None:
+        """Wait until it has ended, or waits for a person or for another run."""
+
+    async def ending(self, run_id: str) -> str:
+        """Wait for its last status."""
 
 
 class Scheduler:
@@ -113,7 +110,6 @@ class Scheduler:
     async def _carry_out(self, execution: Unfinished) -> None:
         async with self._places[execution.tenant]:
             row, run_id = self._job(execution.job_id), execution.run_id
-            asked = run_of(row.job, execution.id) if row and row.job.execution_type == "harness" else None
             if self._draining:
                 return None
             if not run_id:
@@ -122,22 +118,23 @@ class Scheduler:
                     return await self._end(execution, "failed", error=CUT_OFF)
                 if not row:
                     return await self._end(execution, "skipped", error="the job was deleted")
-                if not asked:
+                if row.job.execution_type == "shell":
                     self._commands.add(command := asyncio.create_task(self._run_command(execution, row)))
                     command.add_done_callback(self._commands.discard)
                     return await command
-                run_id = await self._launcher.start(asked, row.rights)
+                run_id = await self._launcher.start(run_of(row.job, execution.id), row.rights)
                 await self._record(execution, cron.ExecutionStarted(execution.id, run_id))
-            await self._launcher.watch(asked, run_id, AT_WORK)
-        # A run that waits for a person has given up its place.
-        run = await self._launcher.watch(asked, run_id, UNFINISHED)
-        if run.status == "completed":
-            return await self._end(execution, "succeeded", run.output)
-        return await self._end(execution, "failed", error=run.error or f"the run ended as {run.status}")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._launcher.while_at_work(run_id), LONGEST_HOLD_SECONDS)
+        if (status := await self._launcher.ending(run_id)) == "completed":
+            return await self._end(execution, "succeeded")
+        return await self._end(execution, "failed", error=f"the run ended as {status}")
 
     async def _run_command(self, execution: Unfinished, row: JobRow) -> None:
         job, world = row.job, self._world
-        spec = row.rights or make_spec(RunRequest(), world, ANYONE, cron.jobs_stream(job.tenant_id))
+        spec = row.rights.spec if row.rights else usual_spec(world, job)
+        if needs_admin(spec, world, job.tenant_id) and not (row.rights and row.rights.by_admin):
+            raise ScopeError("admin")
         workspace = world.workspace_of(f"cron_{execution.id}", spec)
         command = workspace.command(["sh", "-c", 'exec sh -c "$0" 2>&1', config_of(job, ShellConfig).command])
         process = Execution(workspace, command, Capture(None, MAX_TEXT_BYTES - 100))

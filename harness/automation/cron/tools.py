@@ -7,11 +7,12 @@ from msgspec import Meta
 
 from harness.agent.calling import RunContext
 from harness.automation.cron.jobs import OwnJobs
-from harness.automation.cron.requests import Grant, JobRequest, Jobs, switch
+from harness.automation.cron.requests import Grant, Jobs, switch
 from harness.automation.cron.rights import by_run
 from harness.errors import ToolError
 from harness.events.spec import Name
-from harness.projections.cron import JobInfo, Whose
+from harness.projections.cron import Whose
+from harness.shapes.automation import JobInfo, JobRequest
 from harness.tools.tool import Args, Tool, tool
 
 RECENT = 5

@@ -42,12 +42,17 @@ class Bench:
                 self._cleanups.add(task := asyncio.create_task(self._release(run_id)))
                 task.add_done_callback(self._cleanups.discard)
             case Welcome():
+                os.makedirs(self._workspace.temp, mode=0o700, exist_ok=True)
                 folders = (name for name in os.listdir(self._workspace.temp) if name.startswith("run_"))
                 stops = map(Stop, self._stops.keys() - {call.id for call in order.calls})
                 releases = map(Release, {*self._belongings, *folders} - set(order.runs))
                 implied: list[Order] = [*stops, *releases, *order.calls]
                 for each in implied:
                     self.obey(each, had)
+
+    def stop_calls(self) -> None:
+        for call_id in list(self._stops):
+            self.obey(Stop(call_id), set())
 
     async def close(self) -> None:
         for run_id in list(self._belongings):

@@ -9,14 +9,14 @@ from msgspec.structs import asdict
 from harness import clock
 from harness.auth import Caller
 from harness.automation.relay.link import Connection, Flight, Link
-from harness.automation.relay.registry import Registry, WorkerInfo
-from harness.automation.relay.wire import Call, Greeting, Release, Reports, Stop
+from harness.automation.relay.registry import Registry
+from harness.automation.relay.wire import BEATS_TO_STALE, Call, Greeting, Release, Reports, Stop
 from harness.errors import HarnessError, ToolError
-from harness.events.fact import Record, Stream
+from harness.events.fact import Fact, Record, Stream
 from harness.events.inbox import InboxClosed
 from harness.events.log import Log
 from harness.events.relay import Worker, WorkerRemoved
-from harness.events.run import WorkspaceProvisioned
+from harness.events.run import PromptWarning, WorkspaceProvisioned
 from harness.events.spec import Placement, Spec, TrustTier
 from harness.projections.run_state import Run
 from harness.projections.workers import (
@@ -27,6 +27,7 @@ from harness.projections.workers import (
     placing_of,
     unfinished_on,
 )
+from harness.shapes.automation import WorkerInfo
 from harness.tools.tool import Context, Outcome, Tool
 
 TRUST: dict[TrustTier, int] = {"untrusted": 0, "standard": 1, "privileged": 2}
@@ -37,7 +38,7 @@ STOP_SECONDS = 3
 class Hub:
     def __init__(self, log: Log, stale_seconds: float) -> None:
         self.registry = Registry(log, stale_seconds)
-        self.beat_seconds = stale_seconds / 3
+        self.beat_seconds = stale_seconds / BEATS_TO_STALE
         self._log = log
         self._began = clock.now()
         self._links: dict[Identity, Link] = {}
@@ -85,20 +86,22 @@ class Hub:
             if said.load is not None:
                 await self.registry.beat(tenant, worker_id, said.load)
 
-    async def place(self, run: Stream, spec: Spec) -> WorkspaceProvisioned:
-        db, wanted = self._log.db, spec.placement
+    async def place(self, run: Stream, spec: Spec) -> list[Fact]:
+        db, wanted, warnings = self._log.db, spec.placement, []
         assert wanted
         ancestors = (placing_of(db, run.tenant, name) for name in (spec.lineage.ancestors if spec.lineage else ()))
         if not (placed := next(filter(None, ancestors), None)):
             source = getattr(self._log.read.first(run), "forked_from", "")
-            row = await self._choose(
-                run.tenant, wanted, placing_in_conversation(db, run) or placing_of(db, run.tenant, source)
-            )
+            earlier = placing_in_conversation(db, run) or placing_of(db, run.tenant, source)
+            row = await self._choose(run.tenant, wanted, earlier)
             _, worker_id, key = row.identity
             placed = WorkspaceProvisioned(0, row.worker.location_type, row.workspace, "", worker_id, key)
+            if earlier and earlier.worker_id != worker_id:
+                message = f'the files of earlier runs are on worker "{earlier.worker_id}", which cannot take this one'
+                warnings.append(PromptWarning(0, "worker_changed", message))
         link = self._link_of_run[run.name] = self._link(_identity(run.tenant, placed))
         link.runs.add(run.name)
-        return placed
+        return [placed, *warnings]
 
     async def call(self, tenant: str, run: Run, tool: Tool, arguments: str, window: int, context: Context) -> Outcome:
         assert run.placed

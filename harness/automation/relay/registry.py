@@ -8,7 +8,6 @@ from msgspec import Meta
 from msgspec.structs import asdict, replace
 
 from harness import clock
-from harness.agent.request import Asked
 from harness.auth import Caller
 from harness.errors import HarnessError, invalid
 from harness.events import relay
@@ -18,6 +17,7 @@ from harness.events.log import Conflict, Log
 from harness.events.spec import Labels, LocationType, Name, TrustTier
 from harness.events.writer import Writes
 from harness.projections.workers import WorkerRow, find_workers
+from harness.shapes.requests import Asked
 
 MAX_WORKERS = 10_000
 
@@ -42,20 +42,6 @@ class NewWorker(WorkerEdit, frozen=True, kw_only=True):
 class Beat(Asked, frozen=True):
     load: Load = 0
     status: Literal["", "online", "draining"] = ""
-
-
-class WorkerInfo(relay.Worker, frozen=True, kw_only=True):
-    id: str
-    tenant_id: str
-    status: relay.WorkerStatus
-    load: int
-    connected: bool
-    active_runs: int
-    workspace: str = ""
-    key_prefix: str = ""
-    last_heartbeat: str
-    created_at: str
-    updated_at: str
 
 
 class Registry:

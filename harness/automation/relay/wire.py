@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from harness.automation.relay.registry import Load
 from harness.events.spec import Name, Permissions
 
+BEATS_TO_STALE = 3
 MAX_REPORT_BYTES = 32 << 20
 
 

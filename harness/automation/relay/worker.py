@@ -12,10 +12,11 @@ from msgspec.structs import asdict
 
 from harness.automation.peer import Peer, Refused, Unreachable
 from harness.automation.relay.bench import Bench
-from harness.automation.relay.registry import NewWorker, WorkerEdit, WorkerInfo
-from harness.automation.relay.wire import MAX_REPORT_BYTES, Order, Output, Reports, Result, Welcome
+from harness.automation.relay.registry import NewWorker, WorkerEdit
+from harness.automation.relay.wire import BEATS_TO_STALE, MAX_REPORT_BYTES, Order, Output, Reports, Result, Welcome
 from harness.events.relay import WorkerStatus
 from harness.providers.sse import EventReader
+from harness.shapes.automation import WorkerInfo
 from harness.tools.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class Worker:
         self._sending = asyncio.Lock()
         self._beat_seconds = 10.0
         self._registered = False
+        self._deadline = asyncio.get_running_loop().call_later(0, self._bench.stop_calls)
 
     async def serve(self, stop: asyncio.Event, drain_seconds: float) -> None:
         """Until `stop` is set. Raises `Refused` once the server will not have this worker."""
@@ -107,7 +109,7 @@ class Worker:
         # Taken before connecting: a call whose result the server had accepted by then is not sent again.
         had = {call.id for call in self._bench.running.values()} | {report.call_id for report in self._unsent}
         path = f"{self._path}/stream?{urlencode({'instance': self._instance, 'workspace': self._root})}"
-        async with self._server.open("GET", path, silence=3 * self._beat_seconds) as response:
+        async with self._server.open("GET", path, silence=BEATS_TO_STALE * self._beat_seconds) as response:
             reader = EventReader()
             while piece := await response.content.readany():
                 for order in map(_order, reader.feed(piece)):
@@ -142,6 +144,11 @@ class Worker:
 
     async def _send(self, reports: Reports) -> None:
         await self._server.ask("POST", f"{self._path}/reports", object, reports)
+        # After so long a silence the server has given our calls up, and its runs have moved on.
+        self._deadline.cancel()
+        self._deadline = asyncio.get_running_loop().call_later(
+            BEATS_TO_STALE * self._beat_seconds, self._bench.stop_calls
+        )
 
     async def _say_status(self, status: WorkerStatus) -> None:
         if self._registered:

@@ -38,6 +38,8 @@ class Message(NamedTuple):
     """The same in every copy of it; empty if that cannot be told."""
     conversation: str
     text: str
+    lasting_id: str = ""
+    """For a thread whose name can change, or be left out."""
 
 
 def conversation_of(source: Source, thread: str, owner: str = "", repository: str = "") -> str:
@@ -207,4 +209,10 @@ def from_linear(body: bytes, delivery: str) -> Message:
         raise Ignored("it is not about an issue")
     rest = data.description if event.type == "Issue" else f"New comment:\n{data.body or ''}"
     text = _paragraphs(f"{name}: {issue.title}" if issue.title else name, rest)
-    return Message("linear", delivery or sha256(body).hexdigest(), conversation_of("linear", name), text)
+    return Message(
+        "linear",
+        delivery or sha256(body).hexdigest(),
+        conversation_of("linear", name),
+        text,
+        issue.id or data.issue_id or "",
+    )

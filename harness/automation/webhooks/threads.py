@@ -1,25 +1,28 @@
 """Bringing a message to its thread's conversation. Its effect and its id are one append, so it acts exactly once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 from msgspec import Struct
 
 from harness.agent.commands import Commands
 from harness.agent.once import Once, claimed
-from harness.agent.request import RunRequest
+from harness.agent.runs import Runs
 from harness.agent.starting import Extras, Starter
 from harness.agent.world import World
 from harness.auth import Caller
 from harness.automation.webhooks.payloads import Message, conversation_of
 from harness.automation.webhooks.signatures import Source
 from harness.errors import HarnessError, invalid
-from harness.events.claims import delivery_stream
+from harness.events.claims import ThreadNamed, delivery_stream
 from harness.events.conversation import conversation_stream
-from harness.events.fact import DEFAULT_TENANT
+from harness.events.fact import DEFAULT_TENANT, Stream
+from harness.events.log import Conflict
 from harness.events.run import WorkspaceProvisioned
-from harness.events.spec import Name
-from harness.projections.runs import UNFINISHED, Found, newest_in
+from harness.events.spec import Labels, Name, TrustTier
+from harness.projections.runs import newest_in, runs_of, unfinished_in
+from harness.shapes.requests import AnyWorkspaceType, RunRequest
 
 Association = Literal[
     "OWNER", "MEMBER", "COLLABORATOR", "CONTRIBUTOR", "FIRST_TIME_CONTRIBUTOR", "FIRST_TIMER", "MANNEQUIN", "NONE"
@@ -32,6 +35,9 @@ class Hook(Struct, frozen=True, forbid_unknown_fields=True):
     secret: str = ""
     tenant: str = DEFAULT_TENANT
     profile: str = ""
+    workspace_type: AnyWorkspaceType = ""
+    worker_labels: Labels = {}
+    worker_trust_tier: Literal["", TrustTier] = ""
     associations: tuple[Association, ...] = ("OWNER", "MEMBER", "COLLABORATOR")
     """Whose GitHub text counts."""
 
@@ -62,18 +68,15 @@ class Threads:
 
     async def deliver(self, message: Message) -> Receipt:
         """Steer the thread's active run, or else start its next."""
-        while True:
-            newest = self._newest(message)
-            active = newest if newest and newest.status in UNFINISHED else None
-            try:
-                return await (
-                    self._steer(message, active) if active else self._start(message, newest, if_busy="reject")
-                )
-            except HarnessError as error:
-                if error.code in ("run_not_active", "steering_buffer_full"):
-                    return await self._start(message, newest)
-                if error.code != "conversation_busy":
-                    raise
+        message = await self._under_its_first_name(message)
+        claimed(self._log, self._once(message))
+        if not self._unfinished(message):
+            with _unless_refused("conversation_busy"):
+                return await self._start(message, if_busy="reject")
+        for run in self._unfinished(message)[-1:]:
+            with _unless_refused("run_not_active", "steering_buffer_full"):
+                return await self._steer(message, run)
+        return await self._start(message)
 
     async def trigger(self, source: Source, asked: Trigger) -> Receipt:
         """Here the sender says what to do."""
@@ -81,9 +84,10 @@ class Threads:
             raise invalid("source, action, thread_id and message are required")
         thread = conversation_of(source, asked.thread_id, asked.repo_owner, asked.repo_name)
         message = Message(source, asked.source_id, thread, asked.message)
-        newest = self._newest(message)
+        claimed(self._log, self._once(message))
+        newest = newest_in(self._log.db, self.hooks[source].tenant, thread)
         if asked.action == "start":
-            return await self._start(message, newest, asked.agent_id)
+            return await self._start(message, asked.agent_id)
         if asked.action not in ("steer", "continue"):
             raise invalid('action is "start", "steer" or "continue"')
         if not newest:
@@ -92,13 +96,21 @@ class Threads:
         if asked.action == "continue" and newest.status != "completed":
             raise mismatch
         try:
-            return await (self._steer(message, newest) if asked.action == "steer" else self._start(message, newest))
+            return await (self._steer(message, newest.stream) if asked.action == "steer" else self._start(message))
         except HarnessError as error:
             raise mismatch if error.code == "run_not_active" else error from None
 
-    def _newest(self, message: Message) -> Found | None:
-        claimed(self._log, self._once(message))
-        return newest_in(self._log.db, self.hooks[message.source].tenant, message.conversation)
+    async def _under_its_first_name(self, message: Message) -> Message:
+        if not message.lasting_id:
+            return message
+        stream = delivery_stream(self.hooks[message.source].tenant, f"{message.source} thread", message.lasting_id)
+        while not isinstance(named := self._log.read.first(stream), ThreadNamed):
+            with suppress(Conflict):
+                await self._log.append({stream: (0, [ThreadNamed(message.conversation)])})
+        return message._replace(conversation=named.conversation_id)
+
+    def _unfinished(self, message: Message) -> list[Stream]:
+        return unfinished_in(self._log.db, self.hooks[message.source].tenant, message.conversation)
 
     def _once(self, message: Message) -> tuple[Once, ...]:
         stream = delivery_stream(self.hooks[message.source].tenant, message.source, message.id)
@@ -107,14 +119,14 @@ class Threads:
     def _caller(self, message: Message) -> Caller:
         return Caller(self.hooks[message.source].tenant, ("runs:write",))
 
-    async def _steer(self, message: Message, run: Found) -> Receipt:
-        await self._commands.steer(self._caller(message), run.stream.name, message.text, self._once(message))
-        return Receipt("accepted", run.stream.name, message.conversation)
+    async def _steer(self, message: Message, run: Stream) -> Receipt:
+        await self._commands.steer(self._caller(message), run.name, message.text, self._once(message))
+        return Receipt("accepted", run.name, message.conversation)
 
     async def _start(
-        self, message: Message, newest: Found | None, agent_id: str = "", if_busy: Literal["queue", "reject"] = "queue"
+        self, message: Message, agent_id: str = "", if_busy: Literal["queue", "reject"] = "queue"
     ) -> Receipt:
-        """Under the source's profile as it is today. A worktree goes on from the last run's branch."""
+        """Under the source's settings as they are today."""
         hook = self.hooks[message.source]
         first = self._log.read.first(conversation_stream(hook.tenant, message.conversation))
         request = RunRequest(
@@ -122,11 +134,26 @@ class Threads:
             conversation_id=message.conversation,
             agent_id=agent_id or getattr(first, "agent_id", ""),
             if_busy=if_busy,
-            profile=hook.profile,
+            **{name: getattr(hook, name) for name in Hook.__struct_fields__ if name in RunRequest.__struct_fields__},
         )
-        opening = self._log.read.at(newest.stream, 1) if newest else None
-        base = opening.branch if isinstance(opening, WorkspaceProvisioned) else ""
-        run_id = await self._starter.start(
-            self._caller(message), request, "", Extras(base_ref=base, once=self._once(message))
+        extras = Extras(base_ref=self._last_branch(hook.tenant, message.conversation), once=self._once(message))
+        return Receipt(
+            "queued", await self._starter.start(self._caller(message), request, "", extras), message.conversation
         )
-        return Receipt("queued", run_id, message.conversation)
+
+    def _last_branch(self, tenant: str, conversation: str) -> str:
+        """That of the latest run which has made its worktree, or is yet to."""
+        for run, _ in reversed(runs_of(self._log.db, tenant, conversation)):
+            branch = Runs(self._log).spec_of(run).branch
+            if not branch or isinstance(self._log.read.at(run, 1), WorkspaceProvisioned | None):
+                return branch
+        return ""
+
+
+@contextmanager
+def _unless_refused(*codes: str) -> Iterator[None]:
+    try:
+        yield
+    except HarnessError as error:
+        if error.code not in codes:
+            raise

@@ -2,21 +2,25 @@
 
 import asyncio
 from importlib import import_module
+from typing import Any
 
-from litestar import Router, post
 from litestar.types import ASGIApp
 
-from harness.http.call import Call, needs
-from harness.http.gate import refuse_other_origins
+from harness.http.call import Call
+from harness.http.origins import refuse_other_origin
+from harness.http.routes import READ, Routes
+
+JSON_RPC = dict[str, Any]
+SHAPES: dict[str | int, Any] = {"body": JSON_RPC, 202: None, **dict.fromkeys((200, 400, 404, 406, 415), JSON_RPC)}
+
+route = Routes()
 
 
-@post("/mcp", before_request=needs("runs:read"))
+@route("POST /mcp", READ, timed=False, described=SHAPES)
 async def serve_mcp(request: Call) -> ASGIApp:
-    # The protocol asks for this with or without a key.
-    refuse_other_origins(request.header(b"origin") or None, request.header(b"host"))
+    """Answer a message of the Model Context Protocol."""
+    if origin := request.header(b"origin"):  # The protocol asks for this, with or without a key.
+        refuse_other_origin(origin, request.header(b"host"), request.services.cors_origins)
     server = await asyncio.to_thread(import_module, "harness.http.mcp.server")
     app: ASGIApp = server.answering(request, await request.raw_body())
     return app
-
-
-ROUTER = Router("/", route_handlers=[serve_mcp])

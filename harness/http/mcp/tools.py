@@ -10,7 +10,6 @@ import httpx2
 import msgspec
 from msgspec import Meta
 
-from harness.agent.request import Asked, ContinueRequest, RunRequest
 from harness.clock import rfc3339
 from harness.errors import HarnessError, invalid
 from harness.events.codec import name_of
@@ -23,6 +22,7 @@ from harness.http.control import DEFAULT_KEEP_LAST, Answers, CompactRequest, Dec
 from harness.http.frames import seq_of
 from harness.projections.history import shown
 from harness.providers.schemas import portable
+from harness.shapes.requests import Asked, ContinueRequest, RunRequest
 
 RunId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
 ConversationId = Annotated[str, Meta(min_length=1, max_length=256)]

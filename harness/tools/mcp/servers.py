@@ -43,7 +43,7 @@ class NewServer(Struct, frozen=True, forbid_unknown_fields=True):
     headers: dict[str, str] = {}
 
 
-class ServerInfo(Struct, frozen=True, omit_defaults=True):
+class McpServerInfo(Struct, frozen=True, omit_defaults=True):
     name: str
     url: str
     tools: list[str]
@@ -92,14 +92,16 @@ class McpServers:
         connection = await self._connect(run, spec, tool.server, context.workspace, context.belongings)
         return await connection.call(tool.remote_name, arguments, self._seconds)
 
-    async def describe(self, tenant: str) -> list[ServerInfo]:
+    async def describe(self, tenant: str) -> list[McpServerInfo]:
         tools, problems = await self.shared_tools(tenant)
         return [
-            ServerInfo(name, each.shown_url, [t.remote_name for t in tools if t.server == name], problems.get(name, ""))
+            McpServerInfo(
+                name, each.shown_url, [t.remote_name for t in tools if t.server == name], problems.get(name, "")
+            )
             for name, each in sorted(self.shared_with(tenant).items())
         ]
 
-    async def add(self, tenant: str, new: NewServer) -> ServerInfo:
+    async def add(self, tenant: str, new: NewServer) -> McpServerInfo:
         """Connect a server for this tenant, in place of any that it added under that name."""
         try:
             endpoint = Endpoint(url=new.url, headers=new.headers)
@@ -113,7 +115,7 @@ class McpServers:
         secret = f"mcp/{uuid4()}"
         await self._secrets.put(secret, msgspec.json.encode(endpoint).decode())
         await self._change(tenant, name, McpServerAdded(name, endpoint.shown_url, secret))
-        return ServerInfo(name, endpoint.shown_url, [tool.remote_name for tool in tools])
+        return McpServerInfo(name, endpoint.shown_url, [tool.remote_name for tool in tools])
 
     async def remove(self, tenant: str, name: str) -> None:
         if name not in self._added(tenant):

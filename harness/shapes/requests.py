@@ -67,6 +67,9 @@ class Attachment(Asked, frozen=True):
         return Image(self.media_type, data)
 
 
+AnyWorkspaceType = Literal["", "local", "worktree", "container", "vm"]
+
+
 class RunRequest(Asked, frozen=True):
     prompt: str = ""
     attachments: Annotated[tuple[Attachment, ...], Meta(max_length=20)] = ()
@@ -99,7 +102,7 @@ class RunRequest(Asked, frozen=True):
     max_turns: Count = 0
     max_cost_usd: Dollars = 0.0
 
-    workspace_type: Literal["", "local", "worktree", "container", "vm"] = ""
+    workspace_type: AnyWorkspaceType = ""
     worker_labels: Labels = {}
     worker_trust_tier: Literal["", TrustTier] = ""
     extra_dirs: Annotated[tuple[str, ...], Meta(max_length=20)] = ()
@@ -127,3 +130,14 @@ def prompt_or_arguments(prompt: str, skill: str, skill_args: str) -> str:
     if bool(prompt.strip()) == bool(skill) or (skill_args and not skill):
         raise invalid("give either prompt, or skill with its skill_args")
     return skill_args if skill else prompt
+
+
+class ReplayRequest(Asked, frozen=True):
+    mode: Literal["simulate", "fork"]
+    rollout_path: str = ""
+    rollout: str | list[dict[str, Any]] = ""
+    detect_drift: bool = False
+    fork_step: Count = 0
+    prompt: str = ""
+    model: Name = ""
+    system_prompt: str = ""
