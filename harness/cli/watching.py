@@ -82,13 +82,12 @@ class Screen:
         self._in_line = not text.endswith("\n")
 
     def _finish(self, payload: dict[str, Any]) -> None:
+        if (unseen := payload["output"].removeprefix(self._streamed)) and (self._streamed or self._streams_to_stdout):
+            self._write(unseen, err=not self._streams_to_stdout)
+        self.end_line()
         if not self._streams_to_stdout:
-            self.end_line()
             sys.stdout.write(payload["output"].removesuffix("\n") + "\n")
             sys.stdout.flush()
-        elif unseen := payload["output"].removeprefix(self._streamed):
-            self._write(unseen, err=False)
-            self.end_line()
         if payload.get("out_of_budget") or payload.get("truncated"):
             self.say("It reached its limit of cost or tokens before it had a whole answer.", fg="red")
         tokens, cost = payload["usage_totals"]["total_tokens"], payload["cost_totals"]["cost_usd_total"]
