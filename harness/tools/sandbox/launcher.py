@@ -1,23 +1,29 @@
-"""Runs one command, and sees to it that none of its processes outlives it or the server.
+"""Starts the server's commands, and sees to it that no process of one outlives it or the server.
 
-    launcher.py FOLDER INPUT_FD RULESET_FD SECCOMP_HEX PROGRAM [ARGUMENT...]
-
-Its input is a lifeline: a pipe that closes when the server wants the command gone, or dies in any
-way. It starts for every command, so it imports little.
+It is a small process that forks a keeper for each command, as starting Python anew would cost more than
+most commands do. Its input is a socket, on which each message brings one command's descriptors. The first is a
+lifeline: it gives the request, takes the exit code, and closes when the server wants the command gone, or dies.
 """
 
 import _thread
 import ctypes
+import fcntl
+import marshal
 import os
+import signal
+import socket
 import sys
+import time
 import warnings  # noqa: F401 (os.execvp imports it, by when Landlock may hide it)
 
-SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM, SIGXFSZ = 1, 2, 9, 13, 15, 25
-SIG_DFL, SIG_IGN = 0, 1
+MAX_DESCRIPTORS = 64
+PARTING_SECONDS = 2
+"""A process that we cannot kill, such as one under sudo, must not hold up the run."""
 PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 22, 36, 38
 SECCOMP_MODE_FILTER = 2
 CAPABILITY_VERSION_3 = 0x20080522
 LANDLOCK_RESTRICT_SELF = 446
+SHRUGGED_OFF = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 LINUX = sys.platform == "linux"
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -46,35 +52,37 @@ def confine(ruleset: int, seccomp: bytes) -> None:
     prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, ctypes.addressof(program))
 
 
-def become(command: list[str], folder: str, stdin: int, ruleset: int, seccomp: bytes) -> None:
+def become(command: list[str], environment: dict[str, str], folder: str, ruleset: int, seccomp: bytes) -> None:
     try:
         os.setsid()
-        os.dup2(stdin, 0)
-        os.close(stdin)
-        for ignored_by_python in (SIGPIPE, SIGXFSZ):
-            libc.signal(ignored_by_python, ctypes.c_void_p(SIG_DFL))
+        for ignored in (signal.SIGPIPE, signal.SIGXFSZ, *SHRUGGED_OFF):
+            signal.signal(ignored, signal.SIG_DFL)
         if ruleset >= 0:
             confine(ruleset, seccomp)
         if LINUX:
-            prctl(PR_SET_PDEATHSIG, SIGKILL)
+            prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         os.chdir(folder)
-        os.execvp(command[0], command)
-    except OSError as error:
+        os.execvpe(command[0], command, environment)
+    except (OSError, ValueError) as error:
         print(f"cannot start {command[0]}: {error}", file=sys.stderr, flush=True)
     finally:
         os._exit(127)
 
 
 def kill(pid: int) -> None:
-    try:  # noqa: SIM105 (contextlib is slow to import)
-        os.kill(pid, SIGKILL)
+    try:  # noqa: SIM105 (each import makes every fork slower)
+        os.kill(pid, signal.SIGKILL)
     except OSError:
         pass
 
 
-def kill_when_lifeline_closes(child: int) -> None:
-    os.read(0, 1)
-    kill(child)
+def kill_when_closed(lifeline: int, child: int) -> None:
+    try:
+        os.read(lifeline, 1)
+    finally:
+        kill(child)
+        time.sleep(PARTING_SECONDS)
+        os._exit(0)
 
 
 def children() -> list[int]:
@@ -101,23 +109,51 @@ def kill_orphans() -> None:
         pass
 
 
-def main() -> None:
-    folder, stdin, ruleset, seccomp, *command = sys.argv[1:]
+def renumber(descriptors: list[int], numbers: list[int]) -> int:
+    """Give the command's descriptors the numbers that it expects. Returns the lifeline's, which it does not get."""
+    lifeline, *moved = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, max(numbers) + 1) for each in descriptors]
+    for each in descriptors:
+        os.close(each)
+    for each, number in zip(moved, numbers, strict=True):
+        os.dup2(each, number)
+        os.close(each)
+    return lifeline
+
+
+def keep(descriptors: list[int]) -> None:
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if LINUX:
         prctl(PR_SET_CHILD_SUBREAPER, 1)
-    child = os.fork()
-    if child == 0:
-        become(command, folder, int(stdin), int(ruleset), bytes.fromhex(seccomp))
-    for signal in (SIGHUP, SIGINT, SIGTERM):
-        libc.signal(signal, ctypes.c_void_p(SIG_IGN))
-    _thread.start_new_thread(kill_when_lifeline_closes, (child,))
+    with open(descriptors[0], "rb", closefd=False) as request:
+        numbers, *how = marshal.loads(request.read(int.from_bytes(request.read(8))))
+    lifeline = renumber(descriptors, numbers)
+    if (child := os.fork()) == 0:
+        become(*how)
+    _thread.start_new_thread(kill_when_closed, (lifeline, child))
     while (ended := os.wait())[0] != child:
         pass
     kill(-child)
     kill_orphans()
-    if os.WIFSIGNALED(ended[1]):
-        kill(os.getpid())
-    os._exit(os.WEXITSTATUS(ended[1]))
+    if os.WIFEXITED(ended[1]):
+        os.write(lifeline, bytes([os.WEXITSTATUS(ended[1])]))
+
+
+def main() -> None:
+    for ignored in (signal.SIGCHLD, *SHRUGGED_OFF):
+        signal.signal(ignored, signal.SIG_IGN)
+    server = socket.socket(fileno=0)
+    while descriptors := socket.recv_fds(server, 1, MAX_DESCRIPTORS)[1]:
+        try:
+            if os.fork() == 0:
+                try:
+                    keep(descriptors)
+                finally:
+                    os._exit(0)
+        except OSError as error:
+            os.write(descriptors[3], f"cannot start a process: {error}\n".encode())
+        for each in descriptors:
+            os.close(each)
 
 
 if __name__ == "__main__":

@@ -3,31 +3,26 @@
 import asyncio
 import logging
 import os
-import subprocess
-import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
-from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from harness.tools.sandbox.bubblewrap import Bubblewrap
 from harness.tools.sandbox.landlock import Landlock
 from harness.tools.sandbox.policy import Launch, Mechanism, Policy, SandboxError, open_folder
+from harness.tools.sandbox.process import Process, Sink
 from harness.tools.sandbox.seatbelt import Seatbelt
 from harness.tools.sandbox.system import System
 
 logger = logging.getLogger(__name__)
 
-Sink = Callable[[bytes], None]
 
-LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py"))]
 MECHANISMS: dict[str, Callable[[System], Mechanism]] = {
     "bubblewrap": Bubblewrap,
     "landlock": Landlock,
     "seatbelt": Seatbelt,
 }
-PARTING_SECONDS = 2
 GIT_IDENTITY = "[user]\nname = harness\nemail = harness@localhost\n"
 
 
@@ -40,49 +35,6 @@ class Command(NamedTuple):
     """A descriptor to read from; without one, the input is empty."""
     environment: Mapping[str, str] = {}
     """What the operator adds to the allow-list."""
-
-
-class Process:
-    """A running launcher. Its output ends when it does, which is after every process of the command."""
-
-    def __init__(self, launcher: subprocess.Popen[bytes], mechanism: str, out: Sink, err: Sink) -> None:
-        assert launcher.stdout and launcher.stderr
-        self.mechanism = mechanism
-        self.exit_code = -1
-        """Also -1 for a command that was killed."""
-        self._loop = asyncio.get_running_loop()
-        self.ended: asyncio.Future[None] = self._loop.create_future()
-        self._launcher = launcher
-        self._open = {launcher.stdout, launcher.stderr}
-        self._loop.add_reader(launcher.stdout.fileno(), self._read, launcher.stdout, out)
-        self._loop.add_reader(launcher.stderr.fileno(), self._read, launcher.stderr, err)
-
-    async def end(self) -> None:
-        assert self._launcher.stdin
-        self._launcher.stdin.close()
-        try:
-            if not self.ended.done():
-                # A process that we cannot kill, such as one under sudo, must not hold up the run.
-                await asyncio.wait([self.ended], timeout=PARTING_SECONDS)
-            if not self.ended.done():
-                self._launcher.kill()
-        finally:
-            for pipe in list(self._open):
-                self._close(pipe)
-        self.exit_code = max(-1, await asyncio.to_thread(self._launcher.wait))
-
-    def _read(self, pipe: IO[bytes], sink: Sink) -> None:
-        if data := os.read(pipe.fileno(), 1 << 16):
-            sink(data)
-        else:
-            self._close(pipe)
-
-    def _close(self, pipe: IO[bytes]) -> None:
-        self._loop.remove_reader(pipe.fileno())
-        pipe.close()
-        self._open.remove(pipe)
-        if not self._open:
-            self.ended.set_result(None)
 
 
 class Sandbox:
@@ -104,7 +56,7 @@ class Sandbox:
         with suppress(FileExistsError), open(f"{command.temp}/.gitconfig", "x") as config:
             config.write(GIT_IDENTITY)
         unconfined = command.policy.writable is None and command.policy.network
-        process = self._start("none" if unconfined else await self.mechanism(), command, out, err)
+        process = await self._start("none" if unconfined else await self.mechanism(), command, out, err)
         try:
             yield process
         finally:
@@ -133,7 +85,7 @@ class Sandbox:
         with TemporaryDirectory() as name:
             temp = os.path.realpath(name)
             command = Command(["true"], Policy((temp,), network=False), temp, temp)
-            process = self._start(mechanism, command, said.extend, said.extend)
+            process = await self._start(mechanism, command, said.extend, said.extend)
             try:
                 await asyncio.wait([process.ended], timeout=10)
             finally:
@@ -141,7 +93,7 @@ class Sandbox:
         if process.exit_code != 0:
             raise SandboxError(said.decode(errors="replace").strip() or f"exit code {process.exit_code}")
 
-    def _start(self, mechanism: str, command: Command, out: Sink, err: Sink) -> Process:
+    async def _start(self, mechanism: str, command: Command, out: Sink, err: Sink) -> Process:
         with ExitStack() as opened:
 
             def closed_after(descriptor: int) -> int:
@@ -153,16 +105,9 @@ class Sandbox:
                 shared = {path: closed_after(open_folder(path)) for path in command.policy.shared}
                 launch = opened.enter_context(confiner.prepare(command.policy, command.folder, shared))
             stdin = closed_after(os.open(os.devnull, os.O_RDONLY)) if command.stdin is None else command.stdin
-            how = [command.folder, str(stdin), str(launch.ruleset), launch.seccomp.hex()]
-            # Not asyncio's subprocesses: uvloop gives those sockets, on which `> /dev/stderr` fails.
-            launcher = subprocess.Popen(
-                [*LAUNCHER, *how, *launch.wrapper, *command.argv],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd="/",
-                env={**self._system.environment(command.temp), **command.environment},
-                pass_fds=[each for each in (stdin, launch.ruleset, *launch.descriptors) if each >= 0],
-                start_new_session=True,
-            )
-        return Process(launcher, mechanism, out, err)
+            environment = {**self._system.environment(command.temp), **command.environment}
+            how = [*launch.wrapper, *command.argv], environment, command.folder, launch.ruleset, launch.seccomp
+            inherited = [each for each in (launch.ruleset, *launch.descriptors) if each >= 0]
+            process = Process(mechanism, out, err)
+            await process.start(how, stdin, inherited)
+        return process
