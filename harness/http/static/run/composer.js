@@ -1,0 +1,43 @@
+// The box that steers a run at work, or continues the conversation of one that has ended.
+import { post } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { path } from "../lib/route.js";
+import { canWrite } from "../lib/session.js";
+import { form, submit } from "../ui/forms.js";
+import { hasEnded, notify } from "../ui/widgets.js";
+
+function followUp(run, prompt) {
+  if (run.status === "completed") return post(path`/v1/runs/${run.id}/continue`, { prompt });
+  // Only a completed run can hand on all of its settings.
+  const { conversation_id, agent_id, model, profile, permissions } = run;
+  return post("/v1/runs", { prompt, conversation_id, agent_id, model, profile, permissions });
+}
+
+/** It is hidden until `show` gives it a run. `onContinued` gets the id of the new one. */
+export function composer(onContinued) {
+  let run = null;
+  const text = h("textarea", { name: "prompt", rows: 1, required: true, "aria-label": "Message" });
+  const button = submit("");
+  const caution = h("small.muted", "The new run keeps the model, profile and permissions, but no tool lists, rules or limits.");
+  const send = async ({ prompt }) => {
+    if (hasEnded(run.status)) onContinued((await followUp(run, prompt)).run_id);
+    else {
+      await post(path`/v1/runs/${run.id}/steer`, { prompt });
+      notify("Sent. The model reads it at its next step.");
+    }
+    text.value = "";
+  };
+  const element = form(".composer", send, h(".composer-box", text, button), caution);
+  element.hidden = true;
+
+  function show(next) {
+    run = next;
+    element.hidden = !run || !canWrite() || run.status === "waiting_for_approval";
+    if (!run) return;
+    const ended = hasEnded(run.status);
+    button.textContent = ended ? "Continue" : "Steer";
+    text.placeholder = ended ? "Continue the conversation…" : "Steer the run as it works…";
+    caution.hidden = !ended || run.status === "completed";
+  }
+  return { element, show };
+}
