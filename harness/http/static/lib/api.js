@@ -5,10 +5,11 @@ import { session, signOut, token } from "./session.js";
 const PAGE_MOST = 1000;
 
 export class ApiError extends Error {
-  /** The status is 0 if the server did not answer. */
+  /** The status is 0 if the server did not answer. A `passing` error is worth another try. */
   constructor(status, message) {
     super(message);
     this.status = status;
+    this.passing = [0, 429, 500, 502, 503, 504].includes(status);
   }
 }
 

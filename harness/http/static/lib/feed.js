@@ -7,7 +7,8 @@ const TYPES = [
   "workflow.started,workflow.completed,workflow.failed,workflow.question,workflow.suspended,workflow.resumed",
   "conversation.erased,conversation.forked,key.*,provider.key_changed",
 ].join();
-const LOAD_GAP_MS = 400;
+const LOAD_GAP_MS = 250;
+const RETRY_MS = 3000;
 
 export const RUN_CHANGES = /^(run|tool|usage|provider|conversation)\./;
 export const CHECKPOINT_CHANGES = /^(tool|inbox|workflow|conversation)\.|^run\.(?!started)/;
@@ -40,23 +41,29 @@ export function keepFresh(signal, changes, load, onError = () => {}) {
     busy = true;
     while (stale && !signal.aborted) {
       stale = false;
+      let gap = LOAD_GAP_MS;
+      const began = performance.now();
       try {
         await load();
+        // However busy the server, a list keeps it at work for a small part of the time.
+        gap = Math.max(gap, Math.min(RETRY_MS, 4 * (performance.now() - began)));
         onError(null);
       } catch (error) {
         if (error.status === undefined) reportError(error);
+        if (error.passing) [stale, gap] = [true, RETRY_MS];
         onError(error);
       }
       resting = new AbortController();
-      await pause(LOAD_GAP_MS, resting.signal);
+      await pause(gap, resting.signal);
     }
     busy = false;
   }
-  feed.addEventListener("change", ({ detail }) => changes.test(detail.type) && refresh(), { signal });
-  feed.addEventListener("link", ({ detail }) => detail && refresh(), { signal });
-  queueMicrotask(refresh);
-  return () => {
+  function refreshNow() {
     resting.abort();
     refresh();
-  };
+  }
+  feed.addEventListener("change", ({ detail }) => changes.test(detail.type) && refresh(), { signal });
+  feed.addEventListener("link", ({ detail }) => detail && refreshNow(), { signal });
+  queueMicrotask(refresh);
+  return refreshNow;
 }

@@ -37,7 +37,10 @@ export function relative(text) {
 }
 
 export function firstLine(text, most = 200) {
-  const line = text.trimStart().slice(0, most + 1).split("\n")[0];
+  const line = text
+    .trimStart()
+    .slice(0, most + 1)
+    .split("\n")[0];
   return line.length > most ? `${line.slice(0, most)}…` : line;
 }
 

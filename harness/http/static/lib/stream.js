@@ -78,7 +78,7 @@ export async function follow(url, { signal, onFrame, lastId = () => "", isOver =
       await read(response, connection, onFrame);
       if (isOver()) return;
     } catch (error) {
-      if (!(error.status === 0 || error.status === 429 || error.status >= 500)) throw error;
+      if (!error.passing) throw error;
       if (!connection.signal.aborted) onLink(false);
     } finally {
       drop();

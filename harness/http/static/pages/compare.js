@@ -37,7 +37,9 @@ function branch(label, id, signal, options) {
 
 export function comparePage({ ids: [source, fork = ""], query, signal }) {
   const step = /^\d+$/.test(query.get("step")) ? Number(query.get("step")) : null;
-  const shared = step ? `Both have the same history up to the end of step ${step}.` : "Both begin from the same prompt.";
+  const shared = step
+    ? `Both have the same history up to the end of step ${step}.`
+    : "Both begin from the same prompt.";
   return [
     crumbs(h("a", { href: "#/runs" }, "Runs"), h("a.mono", { href: linkTo(source) }, shortId(source))),
     heading("Two branches", step === null ? "The fork begins from a step of the original." : shared),

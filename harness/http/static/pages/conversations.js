@@ -19,7 +19,11 @@ export function conversationsPage(page) {
     label: "Conversations",
     changes: RUN_CHANGES,
     columns: [
-      ["Title", (each) => rowLink(path`#/conversations/${each.id}`, firstLine(each.title || each.id), shortId(each.id)), ".wide"],
+      [
+        "Title",
+        (each) => rowLink(path`#/conversations/${each.id}`, firstLine(each.title || each.id), shortId(each.id)),
+        ".wide",
+      ],
       ["Messages", (each) => count(each.message_count), ".figure.extra"],
       ["Tokens", (each) => count(each.prompt_tokens + each.completion_tokens), ".figure.extra"],
       ["Cost", (each) => dollars(each.cost_usd), ".figure.extra"],
@@ -29,7 +33,8 @@ export function conversationsPage(page) {
       const { conversations } = await get("/v1/conversations", { limit });
       return { items: conversations, more: conversations.length === limit };
     },
-    none: () => empty("conversations", "No conversations yet", h("a", { href: "#/runs" }, "Start a run"), " to begin one."),
+    none: () =>
+      empty("conversations", "No conversations yet", h("a", { href: "#/runs" }, "Start a run"), " to begin one."),
   });
   const { box, results } = search(page, list.element);
   return [heading("Conversations", "Runs that share a history."), h(".toolbar", box), list.element, results];
@@ -39,9 +44,14 @@ function exchange(run) {
   return h(
     "section.step",
     { tabindex: -1 },
-    h(".step-items", userMessage("Prompt", run.prompt), run.output && prose(run.output).element, run.error && h("p.problem", run.error)),
     h(
-      "footer",
+      ".step-items",
+      userMessage("Prompt", run.prompt),
+      run.output && prose(run.output).element,
+      run.error && h("p.problem", run.error),
+    ),
+    h(
+      "footer.rule",
       pill(run.status),
       h("span.took", h("span", time(run.created_at)), h("span", dollars(run.cost_totals.cost_usd_total))),
       h("a", { href: linkTo(run.id) }, "See its steps"),

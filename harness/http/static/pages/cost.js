@@ -17,7 +17,16 @@ const RANGES = [
   ["90", "90 days"],
 ];
 const MEASURES = new Map([
-  ["cost", { label: "Cost", of: (row) => row.cost_usd, format: dollars, formatTick: (value) => `$${Number(value.toPrecision(3))}`, least: 0.0001 }],
+  [
+    "cost",
+    {
+      label: "Cost",
+      of: (row) => row.cost_usd,
+      format: dollars,
+      formatTick: (value) => `$${Number(value.toPrecision(3))}`,
+      least: 0.0001,
+    },
+  ],
   ["tokens", { label: "Tokens", of: (row) => row.prompt_tokens + row.completion_tokens, format: count, least: 1 }],
   ["runs", { label: "Runs", of: (row) => row.runs, format: count, least: 1 }],
 ]);
@@ -33,7 +42,10 @@ function byModel(usage) {
 
 function chart(models, days, measure) {
   const size = days === 1 ? HOUR : 24 * HOUR;
-  const style = days === 1 ? { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } : { month: "short", day: "numeric", timeZone: "UTC" };
+  const style =
+    days === 1
+      ? { hour: "2-digit", minute: "2-digit", hourCycle: "h23" }
+      : { month: "short", day: "numeric", timeZone: "UTC" };
   const series = models.slice(0, COLOURS).map(({ model }) => model);
   if (models.length > COLOURS) series[COLOURS - 1] = "others";
   const slotOf = (row) => Date.parse(row.start) / size;
@@ -44,7 +56,8 @@ function chart(models, days, measure) {
     label: new Date((first + index) * size).toLocaleString("en", style),
     values: series.map(() => 0),
   }));
-  for (const { rows, colour } of models) for (const row of rows) bars[slotOf(row) - first].values[colour] += measure.of(row);
+  for (const { rows, colour } of models)
+    for (const row of rows) bars[slotOf(row) - first].values[colour] += measure.of(row);
   return stackedBars({ ...measure, label: `${measure.label} over time, by model`, series, bars });
 }
 
@@ -61,7 +74,11 @@ function report({ usage, days, measure }) {
   ]);
   rows.show(models);
   const totals = facts([...MEASURES.values()].map(({ label, of, format }) => [label, format(sum(usage, of))]));
-  return h(".stack", h(".card.padded.stack.totals", totals, chart(models, Number(days), MEASURES.get(measure))), rows.element);
+  return h(
+    ".stack",
+    h(".card.padded.stack.totals", totals, chart(models, Number(days), MEASURES.get(measure))),
+    rows.element,
+  );
 }
 
 export function costPage({ query, signal }) {
@@ -84,7 +101,11 @@ export function costPage({ query, signal }) {
   const measures = [...MEASURES].map(([name, { label }]) => [name, label]);
   return [
     heading("Cost", "What ended runs have used, by model. Days are in UTC."),
-    h(".toolbar", segments("Measure", measures, chosen.measure, choose("measure")), segments("Range", RANGES, chosen.days, choose("days"))),
+    h(
+      ".toolbar",
+      segments("Measure", measures, chosen.measure, choose("measure")),
+      segments("Range", RANGES, chosen.days, choose("days")),
+    ),
     failure,
     body,
   ];

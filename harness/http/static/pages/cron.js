@@ -33,7 +33,11 @@ function askForJob() {
     "Create",
     create,
     field("Name", input("name", { required: true })),
-    field("Schedule", input("schedule", { required: true, placeholder: "0 9 * * mon-fri", class: "mono" }), "Minute, hour, day of the month, month and day of the week."),
+    field(
+      "Schedule",
+      input("schedule", { required: true, placeholder: "0 9 * * mon-fri", class: "mono" }),
+      "Minute, hour, day of the month, month and day of the week.",
+    ),
     field("Time zone", input("timezone", { value: Intl.DateTimeFormat().resolvedOptions().timeZone })),
     field("Action", select("execution_type", KINDS, "harness")),
     field("Prompt or command", h("textarea", { name: "task", rows: 3, required: true })),
@@ -95,7 +99,9 @@ export function cronJobPage({ ids: [id], signal }) {
       ".actions",
       action(".primary", "Run now", command("run")),
       job.status === "paused" ? action("", "Resume", command("resume")) : action("", "Pause", command("pause")),
-      action(".danger", "Delete", () => ask(`Delete ${job.name}?`, "Delete", erase, h("p.muted", "The runs that it started are kept."))),
+      action(".danger", "Delete", () =>
+        ask(`Delete ${job.name}?`, "Delete", erase, h("p.muted", "The runs that it started are kept.")),
+      ),
     );
     return h(
       "header.run-header",
@@ -111,10 +117,15 @@ export function cronJobPage({ ids: [id], signal }) {
     );
   }
 
-  const refresh = keepFresh(signal, CHANGES, async () => sync(header, [await get(url)], about), (error) => {
-    onError(error);
-    past.hidden = Boolean(error?.status);
-  });
+  const refresh = keepFresh(
+    signal,
+    CHANGES,
+    async () => sync(header, [await get(url)], about),
+    (error) => {
+      onError(error);
+      past.hidden = Boolean(error?.status);
+    },
+  );
   const history = liveTable({
     signal,
     label: "History",

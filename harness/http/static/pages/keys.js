@@ -6,7 +6,7 @@ import { isAdmin, isOperator, session, token } from "../lib/session.js";
 import { ask, closer, dialog, field, input, select } from "../ui/forms.js";
 import { liveTable } from "../ui/table.js";
 import { action, copyable, empty, heading, pill, time } from "../ui/widgets.js";
-import { providerKeyForm } from "./welcome.js";
+import { hasKey, needsKey, providerKeyForm } from "./welcome.js";
 
 const DAY = 86_400_000;
 const SCOPES = [
@@ -26,7 +26,12 @@ function askForKey(refresh) {
     const expires_at = days ? new Date(Date.now() + days * DAY).toISOString() : null;
     const key = await post("/v1/keys", { name, scopes: [scope], tenant_id, expires_at });
     refresh();
-    dialog("Your new key", h("p.muted", "Copy it now. The server keeps only its digest."), copyable(key.token), h(".actions.end", closer("Done")));
+    dialog(
+      "Your new key",
+      h("p.muted", "Copy it now. The server keeps only its digest."),
+      copyable(key.token),
+      h(".actions.end", closer("Done")),
+    );
   };
   ask(
     "New API key",
@@ -34,20 +39,29 @@ function askForKey(refresh) {
     create,
     field("Name", input("name", { required: true })),
     field("Scope", select("scope", SCOPES, "runs:write")),
-    isOperator() && field("Tenant", input("tenant_id", { placeholder: session.server.tenant_id }), "Each tenant has its own runs and workspace."),
+    isOperator() &&
+      field(
+        "Tenant",
+        input("tenant_id", { placeholder: session.server.tenant_id }),
+        "Each tenant has its own runs and workspace.",
+      ),
     field("Expires", select("days", LIFETIMES, "")),
   );
 }
 
 function apiKeys(signal) {
   if (!isAdmin()) return [h("h2", "API keys"), h("p.muted", "Managing keys needs a key with the admin scope.")];
-  const isMine = (key) => token()?.startsWith(key.prefix);
+  const isMine = (key) => token()?.includes(key.prefix);
   const revoke = (key) => () =>
     ask(
       `Revoke ${key.name}?`,
       "Revoke",
       () => send("DELETE", path`/v1/keys/${key.id}`).then(list.refresh),
-      h("p.muted", "Whatever uses this key stops working. This cannot be undone.", isMine(key) && " You are signed in with it."),
+      h(
+        "p.muted",
+        "Whatever uses this key stops working. This cannot be undone.",
+        isMine(key) && " You are signed in with it.",
+      ),
     );
   const list = liveTable({
     signal,
@@ -64,7 +78,14 @@ function apiKeys(signal) {
     load: async () => ({ items: (await get("/v1/keys")).keys }),
     none: () => empty("keys", "No API keys"),
   });
-  return [h(".section-title", h("h2", "API keys"), action(".primary", "New API key", () => askForKey(list.refresh))), list.element];
+  return [
+    h(
+      ".section-title",
+      h("h2", "API keys"),
+      action(".primary", "New API key", () => askForKey(list.refresh)),
+    ),
+    list.element,
+  ];
 }
 
 function providerKeys(signal) {
@@ -77,16 +98,23 @@ function providerKeys(signal) {
       ["Provider", (each) => each.name, ".wide"],
       ["Variable", (each) => each.api_key_env, ".mono.muted.extra"],
       ["Models", (each) => each.model_count, ".figure.extra"],
-      ["Key", (each) => pill(each.configured ? "configured" : "no key")],
+      ["Key", (each) => pill(!each.configured ? "no key" : needsKey(each) ? "configured" : "needs none")],
     ],
     async load() {
       const { providers } = await get("/v1/providers");
-      sync(adding, isOperator() && providers.length ? ["form"] : [], () => h(".card.padded", providerKeyForm(providers, list.refresh)));
-      return { items: providers.toSorted((a, b) => b.configured - a.configured) };
+      sync(adding, isOperator() && providers.length ? ["form"] : [], () =>
+        h(".card.padded", providerKeyForm(providers, list.refresh)),
+      );
+      return { items: providers.toSorted((a, b) => hasKey(b) - hasKey(a)) };
     },
     none: () => empty("keys", "No providers"),
   });
-  return [h("h2", "Provider keys"), !isOperator() && h("p.muted", "Only an admin of the default tenant can set these."), adding, list.element];
+  return [
+    h("h2", "Provider keys"),
+    !isOperator() && h("p.muted", "Only an admin of the default tenant can set these."),
+    adding,
+    list.element,
+  ];
 }
 
 export const keysPage = ({ signal }) => [

@@ -44,6 +44,17 @@ function follower(element, signal, mayFollow) {
   return state;
 }
 
+/** Tells the styles how much of the window the header covers. */
+function measureHeader(element, signal) {
+  const { style } = document.documentElement;
+  const size = new ResizeObserver(() => style.setProperty("--header", `${element.offsetHeight}px`));
+  size.observe(element);
+  signal.addEventListener("abort", () => {
+    size.disconnect();
+    style.removeProperty("--header");
+  });
+}
+
 export function runPage({ ids: [id], query, signal }) {
   let info = null;
   const [failure, onError] = problemSlot();
@@ -65,7 +76,14 @@ export function runPage({ ids: [id], query, signal }) {
     body.dataset.view = name;
     remember({ view: name === "transcript" ? "" : name });
   });
-  const body = h(".run-body", { "data-view": view, hidden: true }, tabs, story, events.element, h("aside", bars.element, family(id, signal), plan));
+  const body = h(
+    ".run-body",
+    { "data-view": view, hidden: true },
+    tabs,
+    story,
+    events.element,
+    h("aside", bars.element, family(id, signal), plan),
+  );
 
   function onPick(step) {
     following.on = false;
@@ -88,16 +106,26 @@ export function runPage({ ids: [id], query, signal }) {
     info = fresh;
     body.hidden = false;
     setTitle(firstLine(info.prompt, 60));
-    fill(conversation, "Its conversation").href = path`#/conversations/${info.conversation_id}`;
+    fill(conversation, "Conversation").href = path`#/conversations/${info.conversation_id}`;
     draw();
-    const latest = hasEnded(info.status) && (await get("/v1/runs", { conversation_id: info.conversation_id, limit: 1 })).runs[0];
+    const latest =
+      hasEnded(info.status) && (await get("/v1/runs", { conversation_id: info.conversation_id, limit: 1 })).runs[0];
     const next = latest && latest.id !== id && latest.id;
     box.show(next ? null : info);
-    sync(onward, next ? [next] : [], () => h("p.muted", "The conversation went on. ", h("a", { href: linkTo(next) }, "Open its latest run")));
+    sync(onward, next ? [next] : [], () =>
+      h("p.muted", "The conversation went on. ", h("a", { href: linkTo(next) }, "Open its latest run")),
+    );
   }
 
   setTitle("Run");
+  header.element.classList.add("pinned");
+  measureHeader(header.element, signal);
   keepFresh(signal, RUN_CHANGES, load, onError);
   every(1000, signal, () => run.ending || draw());
-  return [crumbs(h("a", { href: "#/runs" }, "Runs"), h("span.mono", { title: id }, shortId(id)), conversation), failure, header.element, body];
+  return [
+    crumbs(h("a", { href: "#/runs" }, "Runs"), h("span.mono", { title: id }, shortId(id)), conversation),
+    failure,
+    header.element,
+    body,
+  ];
 }

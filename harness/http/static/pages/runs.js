@@ -10,11 +10,12 @@ import { modelInput } from "../ui/models.js";
 import { liveTable, rowLink } from "../ui/table.js";
 import { empty, hasEnded, heading, labelOf, pill, time } from "../ui/widgets.js";
 import { search } from "./search.js";
-import { points, welcome } from "./welcome.js";
+import { hasKey, points, welcome } from "./welcome.js";
 
+const LOCAL = "harness.local-model";
 const STATUSES = ["running", "queued", "waiting_for_approval", "waiting_for_user", "completed", "failed", "cancelled"];
 const APPROVALS = [
-  ["", "Never ask"],
+  ["", "No approvals"],
   ["destructive", "Ask before changes"],
   ["all", "Ask before every tool"],
 ];
@@ -24,7 +25,8 @@ const WORKSPACES = [
   ["local", "Own empty folder"],
 ];
 
-const origin = (run) => [shortId(run.id), run.parent_id && "subagent", run.worker_id && `on ${run.worker_id}`].filter(Boolean).join(" · ");
+const origin = (run) =>
+  [shortId(run.id), run.parent_id && "subagent", run.worker_id && `on ${run.worker_id}`].filter(Boolean).join(" · ");
 
 const COLUMNS = [
   ["Prompt", (run) => rowLink(linkTo(run.id), firstLine(run.prompt), origin(run)), ".wide"],
@@ -36,9 +38,9 @@ const COLUMNS = [
   ["Started", (run) => time(run.created_at), ".figure.extra"],
 ];
 
-function starter(modelNeeded) {
-  const start = async ({ prompt, model, approval, workspace_type }) => {
-    const run = await post("/v1/runs", { prompt, model: model.trim(), workspace_type, permissions: approval ? { approval } : null });
+function starter({ modelNeeded, providers }) {
+  const start = async ({ model, approval, ...fields }) => {
+    const run = await post("/v1/runs", { ...fields, model: model.trim(), permissions: approval ? { approval } : null });
     go(linkTo(run.run_id));
   };
   const model = modelInput(modelNeeded ? "Choose a model" : session.server.default_model);
@@ -46,10 +48,20 @@ function starter(modelNeeded) {
   return form(
     ".card.starter",
     start,
-    h("textarea", { name: "prompt", rows: 2, required: true, "aria-label": "Prompt", placeholder: "What should the agent do?" }),
+    h("textarea", {
+      name: "prompt",
+      rows: 2,
+      required: true,
+      "aria-label": "Prompt",
+      placeholder: "What should the agent do?",
+    }),
     h(
       ".starter-options",
       model,
+      providers.length > 0 &&
+        select("provider_name", [["", "Any provider"], ...providers.map((name) => [name, name])], "", {
+          "aria-label": "Provider",
+        }),
       select("approval", APPROVALS, "", { "aria-label": "Approvals" }),
       select("workspace_type", WORKSPACES, "", { "aria-label": "Workspace" }),
       submit("Start run"),
@@ -60,13 +72,18 @@ function starter(modelNeeded) {
 /** The form for a run, or with no provider to run it, the welcome. */
 function opening(signal) {
   const element = h(".slot");
+  const useLocal = () => {
+    localStorage.setItem(LOCAL, "yes");
+    refresh();
+  };
   const refresh = keepFresh(signal, /^provider\.key_changed/, async () => {
     const { default_provider } = session.server;
     const providers = default_provider === "fake" ? [] : (await get("/v1/providers")).providers;
     const usable = providers.filter((each) => each.configured).map((each) => each.name);
     const ready = default_provider === "fake" || usable.includes(default_provider);
-    if (ready || usable.length) sync(element, canWrite() ? [!ready] : [], starter);
-    else sync(element, ["welcome"], () => welcome(providers, refresh));
+    if (ready || providers.some(hasKey) || localStorage.getItem(LOCAL))
+      sync(element, canWrite() ? [{ modelNeeded: !ready, providers: usable }] : [], starter);
+    else sync(element, ["welcome"], () => welcome(providers, refresh, useLocal));
   });
   return element;
 }

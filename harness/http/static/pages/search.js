@@ -21,7 +21,7 @@ function marked(snippet) {
 
 /** `replaced` are the elements to hide during a search. */
 export function search({ query, signal }, ...replaced) {
-  const label = "Search all that was said";
+  const label = "Search messages";
   const box = input("q", { type: "search", placeholder: label, "aria-label": label, value: query.get("q") });
   const results = liveTable({
     signal,

@@ -20,7 +20,11 @@ export function signInPage(onToken) {
     form(
       ".stack",
       accept,
-      field("Or paste an API key", input("key", { type: "password", required: true, autofocus: true }), "The first start wrote one to ~/.harness/admin.key. It is kept for this tab only."),
+      field(
+        "Or paste an API key",
+        input("key", { type: "password", required: true, autofocus: true }),
+        "The first start wrote one to ~/.harness/admin.key. It is kept for this tab only.",
+      ),
       session.refused && h("p.problem", { role: "alert" }, "That key is unknown, revoked or expired."),
       submit("Sign in"),
     ),

@@ -7,7 +7,8 @@ import { empty, heading, pill, time } from "../ui/widgets.js";
 // A heartbeat need not be an event.
 const POLL_MS = 10_000;
 
-const labels = (worker) => Object.entries(worker.labels ?? {}).map(([name, value]) => h("span.tag", `${name}=${value}`));
+const labels = (worker) =>
+  Object.entries(worker.labels ?? {}).map(([name, value]) => h("span.tag", `${name}=${value}`));
 
 export function workersPage({ signal }) {
   const list = liveTable({
@@ -15,7 +16,11 @@ export function workersPage({ signal }) {
     label: "Workers",
     changes: /^(worker|run)\./,
     columns: [
-      ["Worker", (each) => [each.name, h(".below", `${each.id} · ${each.location_type} · ${each.trust_tier}`)], ".wide"],
+      [
+        "Worker",
+        (each) => [each.name, h(".below", `${each.id} · ${each.location_type} · ${each.trust_tier}`)],
+        ".wide",
+      ],
       ["Labels", labels, ".extra"],
       ["Status", (each) => pill(each.status)],
       ["Link", (each) => (each.connected ? "connected" : "not connected"), ".muted.extra"],

@@ -15,12 +15,22 @@ import { action, crumbs, dot, facts, hasEnded, pill, problemSlot, setTitle, time
 const PAGE = 100;
 
 function entryRow({ kind, label, about, status, runId, tokens, error }) {
-  if (kind === "restart") return h("li.restart", icon("bolt"), h("p", h("b", "Survived a restart"), " Finished calls were recalled, not made again."));
+  if (kind === "restart")
+    return h(
+      "li.restart",
+      icon("bolt"),
+      h("p", h("b", "Survived a restart"), " Finished calls were recalled, not made again."),
+    );
   if (!status) return h("li.note", icon("info"), h("span", kind !== "log" && h("b", `${kind}: `), label));
   return h(
     "li.entry",
     dot(status),
-    h(".entry-text", runId ? h("a", { href: linkTo(runId) }, firstLine(label)) : firstLine(label), about && h(".below", about), error && h(".error", error)),
+    h(
+      ".entry-text",
+      runId ? h("a", { href: linkTo(runId) }, firstLine(label)) : firstLine(label),
+      about && h(".below", about),
+      error && h(".error", error),
+    ),
     tokens > 0 && h("span.figure", `${count(tokens)} tokens`),
     h("span.tag", kind),
   );
@@ -36,7 +46,9 @@ function phaseView(phase) {
   const element = h("section.card.panel", h("header", h("h2", phase.title || "Progress"), tally), earlier, list);
   function update() {
     const calls = phase.entries.filter((entry) => entry.status);
-    tally.textContent = calls.length ? `${calls.filter((entry) => entry.status === "completed").length} of ${calls.length} done` : "";
+    tally.textContent = calls.length
+      ? `${calls.filter((entry) => entry.status === "completed").length} of ${calls.length} done`
+      : "";
     earlier.hidden = phase.entries.length <= most;
     sync(list, phase.entries.slice(-most), entryRow);
     return element;
@@ -62,7 +74,10 @@ export function workflowRunPage({ ids: [id], signal }) {
 
   const draw = perFrame(() => {
     for (const phase of progress.phases.values()) if (!views.has(phase)) views.set(phase, phaseView(phase));
-    arrange(phases, [...views.values()].map((update) => update()));
+    arrange(
+      phases,
+      [...views.values()].map((update) => update()),
+    );
   });
 
   // The stream closes at the end of an attempt, so a resume needs it anew.
@@ -73,7 +88,12 @@ export function workflowRunPage({ ids: [id], signal }) {
       foldProgress(progress, frame);
       draw();
     };
-    await follow(`${url}/events`, { signal, onFrame, lastId: () => progress.lastId, isOver: () => progress.ended }).catch(onError);
+    await follow(`${url}/events`, {
+      signal,
+      onFrame,
+      lastId: () => progress.lastId,
+      isOver: () => progress.ended,
+    }).catch(onError);
     streaming = false;
     refresh();
   }

@@ -24,7 +24,9 @@ function blankArguments(workflow) {
     return Object.fromEntries([...named].map(([, name]) => [name, ""]));
   }
   const { properties = {} } = schema.$defs?.[schema.$ref?.split("/").at(-1)] ?? schema;
-  return Object.fromEntries(Object.entries(properties).map(([name, each]) => [name, each.default ?? BLANKS[each.type] ?? null]));
+  return Object.fromEntries(
+    Object.entries(properties).map(([name, each]) => [name, each.default ?? BLANKS[each.type] ?? null]),
+  );
 }
 
 function askToStart(workflow, kind) {
@@ -33,22 +35,37 @@ function askToStart(workflow, kind) {
     go(path`#/workflows/${run.run_id}`);
   };
   const args = h("textarea.mono", { name: "args", rows: 6, spellcheck: "false" }, pretty(blankArguments(workflow)));
-  ask(`Start ${workflow.name}`, "Start", start, workflow.description && h("p.muted", workflow.description), field("Arguments, as JSON", args));
+  ask(
+    `Start ${workflow.name}`,
+    "Start",
+    start,
+    workflow.description && h("p.muted", workflow.description),
+    field("Arguments, as JSON", args),
+  );
 }
 
 function card({ workflow, kind, problem }) {
   if (problem) return h("p.problem", pretty(problem));
-  const stages = (workflow.phases ?? workflow.steps ?? workflow.roles ?? []).map((each) => each.title ?? each.id ?? each);
+  const stages = (workflow.phases ?? workflow.steps ?? workflow.roles ?? []).map(
+    (each) => each.title ?? each.id ?? each,
+  );
   return h(
     "article.card.padded.workflow",
-    h("header", h("h3.clip", workflow.name), h("span.tag", kind.label), canWrite() && action(".small", "Start", () => askToStart(workflow, kind))),
+    h(
+      "header",
+      h("h3.clip", workflow.name),
+      h("span.tag", kind.label),
+      canWrite() && action(".small", "Start", () => askToStart(workflow, kind)),
+    ),
     h("p.muted", firstLine(workflow.description ?? "")),
     stages.length > 0 && h("small.muted", stages.join(" → ")),
   );
 }
 
 async function loadRuns(count) {
-  const pages = await Promise.all(["/v1/script-workflow-runs", "/v1/workflow-runs"].map((url) => getList(url, "runs", count)));
+  const pages = await Promise.all(
+    ["/v1/script-workflow-runs", "/v1/workflow-runs"].map((url) => getList(url, "runs", count)),
+  );
   const all = pages.flatMap((page) => page.items).sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at));
   return { items: all.slice(0, count), more: all.length > count || pages.some((page) => page.more) };
 }
@@ -58,7 +75,10 @@ export function workflowsPage({ signal }) {
   const [failure, onError] = problemSlot();
   const loadKind = async (kind) => {
     const listing = await get(`/v1/${kind.route}`);
-    return [...listing[kind.list].map((workflow) => ({ workflow, kind })), ...(listing.problems ?? []).map((problem) => ({ problem }))];
+    return [
+      ...listing[kind.list].map((workflow) => ({ workflow, kind })),
+      ...(listing.problems ?? []).map((problem) => ({ problem })),
+    ];
   };
   // They are read at the server's start, so only a reconnection can change them.
   keepFresh(signal, /^$/, async () => sync(cards, (await Promise.all(KINDS.map(loadKind))).flat(), card), onError);
@@ -73,7 +93,20 @@ export function workflowsPage({ signal }) {
       ["Started", (run) => time(run.created_at), ".figure.extra"],
     ],
     load: loadRuns,
-    none: () => empty("workflows", "No workflow has run yet", "Start one above. To add yours, put its file in ", h("code", "~/.harness/workflows"), " and restart."),
+    none: () =>
+      empty(
+        "workflows",
+        "No workflow has run yet",
+        "Start one above. To add yours, put its file in ",
+        h("code", "~/.harness/workflows"),
+        " and restart.",
+      ),
   });
-  return [heading("Workflows", "Pipelines of agents, as durable as one run."), failure, cards, h("h2", "Runs"), runs.element];
+  return [
+    heading("Workflows", "Pipelines of agents, as durable as one run."),
+    failure,
+    cards,
+    h("h2", "Runs"),
+    runs.element,
+  ];
 }

@@ -42,7 +42,8 @@ export function callRequest(tool, text) {
   }
   if (!changes.length) return asJson(text);
   const all = h("details.raw", h("summary", "All arguments"), asJson(text));
-  return h(".call", h(".label.mono", subjectOf(args)), diff(changes), all);
+  const flags = ["append", "replace_all"].filter((name) => args[name]).map((name) => ` (${name})`);
+  return h(".call", h(".label.mono", subjectOf(args), flags), diff(changes), all);
 }
 
 /** The part of a result that a person would read, if it has one. */
@@ -64,9 +65,12 @@ function body(item, args, changes, result) {
     gist(item.tool, result) || printed,
     item.error && h(`p.call-error.${item.state}`, item.error),
   ].filter(Boolean);
-  const whole = () => [labelled("Arguments", asJson(item.args)), item.output && labelled("Result", asJson(item.output))];
+  const whole = () => [
+    labelled("Arguments", asJson(item.args)),
+    item.output && labelled("Result", asJson(item.output)),
+  ];
   const child = isText(result.run_id) && h("a.call-link", { href: linkTo(result.run_id) }, "Open its run");
-  if (!shown.length) return [whole(), child];
+  if (!shown.length && !command) return [whole(), child];
   const raw = h("details.raw", h("summary", "Arguments and result"));
   raw.addEventListener("toggle", () => raw.append(h("div", whole())), { once: true });
   return [shown, child, raw];

@@ -9,8 +9,8 @@ import { hasEnded, notify } from "../ui/widgets.js";
 function followUp(run, prompt) {
   if (run.status === "completed") return post(path`/v1/runs/${run.id}/continue`, { prompt });
   // Only a completed run can hand on all of its settings.
-  const { conversation_id, agent_id, model, profile, permissions } = run;
-  return post("/v1/runs", { prompt, conversation_id, agent_id, model, profile, permissions });
+  const { conversation_id, agent_id, model, provider_name, profile, permissions } = run;
+  return post("/v1/runs", { prompt, conversation_id, agent_id, model, provider_name, profile, permissions });
 }
 
 /** It is hidden until `show` gives it a run. `onContinued` gets the id of the new one. */
@@ -18,7 +18,10 @@ export function composer(onContinued) {
   let run = null;
   const text = h("textarea", { name: "prompt", rows: 1, required: true, "aria-label": "Message" });
   const button = submit("");
-  const caution = h("small.muted", "The new run keeps the model, profile and permissions, but no tool lists, rules or limits.");
+  const caution = h(
+    "small.muted",
+    "The new run keeps the model, profile and permissions, but no tool lists, rules or limits.",
+  );
   const send = async ({ prompt }) => {
     if (hasEnded(run.status)) onContinued((await followUp(run, prompt)).run_id);
     else {

@@ -38,7 +38,11 @@ export function family(id, signal) {
   }
 
   function node({ run_id, status, cost_usd, prompt, children }) {
-    const label = [dot(status), h("span.clip", prompt || shortId(run_id)), cost_usd && h("span.figure", dollars(cost_usd))];
+    const label = [
+      dot(status),
+      h("span.clip", prompt || shortId(run_id)),
+      cost_usd && h("span.figure", dollars(cost_usd)),
+    ];
     return h("li", h("a", { href: linkTo(run_id) }, label), children.length > 0 && h("ul", children.map(node)));
   }
 

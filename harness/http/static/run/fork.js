@@ -14,7 +14,13 @@ export function compareLink(source, fork, step = localStorage.getItem(stepKey(fo
 
 export function askToFork(id, step) {
   const fork = async ({ prompt, model }) => {
-    const made = await post("/v1/runs/replay", { mode: "fork", rollout_path: id, fork_step: step, prompt, model: model.trim() });
+    const made = await post("/v1/runs/replay", {
+      mode: "fork",
+      rollout_path: id,
+      fork_step: step,
+      prompt,
+      model: model.trim(),
+    });
     localStorage.setItem(stepKey(made.run_id), step);
     go(compareLink(id, made.run_id));
   };
@@ -22,8 +28,15 @@ export function askToFork(id, step) {
     step ? `Fork after step ${step}` : "Fork from the start",
     "Fork",
     fork,
-    h("p.muted", "A new run starts from the exact history at this point, and this one stays as it is. Files go back too only if the run had a worktree."),
-    field("Message", h("textarea", { name: "prompt", rows: 3, placeholder: "Try another way…" }), "With none, the model just goes on."),
+    h(
+      "p.muted",
+      "A new run starts from the exact history at this point, and this one stays as it is. Files go back too only if the run had a worktree.",
+    ),
+    field(
+      "Message",
+      h("textarea", { name: "prompt", rows: 3, placeholder: "Try another way…" }),
+      "With none, the model just goes on.",
+    ),
     field("Model", modelInput("The same")),
   );
 }

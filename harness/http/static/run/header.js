@@ -40,10 +40,19 @@ export function runHeader(run, { level = "h1", linked = false } = {}) {
       ["Branch", info.branch],
       ["Started by", runLink(info.parent_id)],
       ["Continues", runLink(previous_run_id)],
-      ["Forked from", !linked && forked_from && [runLink(forked_from), " · ", h("a", { href: compareLink(forked_from, info.id) }, "compare")]],
+      [
+        "Forked from",
+        !linked &&
+          forked_from && [runLink(forked_from), " · ", h("a", { href: compareLink(forked_from, info.id) }, "compare")],
+      ],
     ];
     sync(title, [[info.id, firstLine(info.prompt), status, run.restarts]], titleRow);
-    sync(figures, [facts(pairs)], (node) => node, (node) => node.textContent);
+    sync(
+      figures,
+      [facts(pairs)],
+      (node) => node,
+      (node) => node.textContent,
+    );
   }
   return { element: h("header.run-header", title, figures), show };
 }

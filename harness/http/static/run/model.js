@@ -5,12 +5,14 @@ import { count, dollars, duration } from "../lib/format.js";
 const CUT_OFF = "outcome unknown: the server stopped";
 
 const NOTES = {
-  "workspace.provisioned": (p) => `Works in its own ${p.workspace_type} workspace${p.branch ? `, on ${p.branch}` : ""}.`,
+  "workspace.provisioned": (p) =>
+    `Works in its own ${p.workspace_type} workspace${p.branch ? `, on ${p.branch}` : ""}.`,
   "workspace.provision_failed": (p) => `The workspace could not be made: ${p.error}`,
   "prompt.warning": (p) => p.message,
   "step_budget.pressure": (p) => `The model was told to wrap up. Steps left: ${p.steps_remaining}.`,
   "run.repeat_warning": () => "The model was told that it is looping.",
-  "auto_compact.completed": (p) => `History compacted from ${count(p.before_tokens)} to ${count(p.after_tokens)} tokens.`,
+  "auto_compact.completed": (p) =>
+    `History compacted from ${count(p.before_tokens)} to ${count(p.after_tokens)} tokens.`,
   "context.compacted": () => "A client compacted the history.",
   "llm.empty_response.retry": () => "The model's reply was empty, so it was asked again.",
   "output.rejected": (p) => `The answer missed its schema: ${p.error}`,
@@ -81,10 +83,14 @@ const FOLDS = {
   "llm.turn.interrupted"(run, step, p) {
     discard(run, step);
     run.draft.clear();
-    const again = "The server stopped while the model was replying. Only that reply was asked for again.";
+    const again = "The server stopped during a model call. Only that call was made again.";
     if (p.reason === "restart") survived(run, step, again);
     else if (p.reason === "shutdown") survived(run, step, again, "Survived a restart");
-    else add(step, { kind: "note", text: `The model call failed, to be tried again in ${duration(p.retry_in_ms ?? 0)}: ${p.error}` });
+    else
+      add(step, {
+        kind: "note",
+        text: `The model call failed, to be tried again in ${duration(p.retry_in_ms ?? 0)}: ${p.error}`,
+      });
   },
   "usage.delta"(run, step, p) {
     step.cost += p.turn_cost_usd;
@@ -108,17 +114,23 @@ const FOLDS = {
   "run.waiting_for_user": callIs({ state: "waiting" }),
   "tool.approval_granted": callIs({ state: "running", verdict: "approved" }),
   "tool.approval_denied": callIs({ state: "running", verdict: "denied" }),
+  "tool.call.dispatched": (run, step, p, time) => (call(run, step, p).dispatched ??= time),
   "tool.output.delta"(run, step, p) {
     const item = call(run, step, p);
     change(item, { printed: item.printed + p.content });
   },
-  "tool.call.completed"(run, step, p) {
+  "tool.call.completed"(run, step, p, time) {
+    const item = call(run, step, p);
+    // The reported time of a delegation leaves out the wait for its subagent.
+    const ms = Math.max(p.duration_ms, time - (item.dispatched ?? time));
     const cutOff = p.error?.startsWith(CUT_OFF);
     const state = cutOff ? "stopped" : p.error ? "failed" : "done";
-    change(call(run, step, p), { state, output: p.output, error: p.error, ms: cutOff ? undefined : p.duration_ms });
-    if (cutOff) survived(run, step, `The server stopped during ${p.tool}. The call was not repeated, and the model was told.`);
+    change(item, { state, output: p.output, error: p.error, ms: cutOff ? undefined : ms });
+    if (cutOff)
+      survived(run, step, `The server stopped during ${p.tool}. The call was not repeated, and the model was told.`);
   },
-  "run.recovered": (run, step) => survived(run, step, "The server stopped during calls that only read, so they ran again."),
+  "run.recovered": (run, step) =>
+    survived(run, step, "The server stopped during calls that only read, so they ran again."),
   "todos.updated": (run, step, p) => (run.todos = p.todos),
   "run.completed": end,
   "run.failed": end,
@@ -127,7 +139,16 @@ const FOLDS = {
 
 export function emptyRun() {
   const totals = { cost: 0, tokens: 0, restarts: 0, priced: false };
-  return { events: [], steps: [], calls: new Map(), draft: new Map(), todos: [], opening: null, ending: null, ...totals };
+  return {
+    events: [],
+    steps: [],
+    calls: new Map(),
+    draft: new Map(),
+    todos: [],
+    opening: null,
+    ending: null,
+    ...totals,
+  };
 }
 
 /** Step 0 is all that comes before the first. */

@@ -13,7 +13,10 @@ export function promptOf(id) {
       known.delete(id);
       return "";
     };
-    known.set(id, get(path`/v1/runs/${id}`).then((run) => firstLine(run.prompt), forget));
+    known.set(
+      id,
+      get(path`/v1/runs/${id}`).then((run) => firstLine(run.prompt), forget),
+    );
   }
   return known.get(id);
 }

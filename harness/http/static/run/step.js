@@ -1,4 +1,4 @@
-// One step of a transcript: what was said and done, and then what it took.
+// One step of a transcript: what it took, and what was said and done.
 import { arrange, fill, h } from "../lib/dom.js";
 import { count, dollars, duration } from "../lib/format.js";
 import { icon } from "../ui/icons.js";
@@ -22,22 +22,34 @@ const VIEWS = {
   thinking(item) {
     const text = prose();
     const update = () => element.open && text.show(item.text);
-    const element = h("details.thinking", { ontoggle: update }, h("summary", icon("chevron"), "Thinking"), text.element);
+    const element = h(
+      "details.thinking",
+      { ontoggle: update },
+      h("summary", icon("chevron"), "Thinking"),
+      text.element,
+    );
     return { element, update };
   },
   draft(item) {
     const element = h("p.note");
-    const update = () => fill(element, icon("pencil"), `Writing a call to ${item.tool}: ${count(item.text.length)} characters`);
+    const update = () =>
+      fill(element, icon("pencil"), `Writing a call to ${item.tool}: ${count(item.text.length)} characters`);
     return { element, update };
   },
 };
 
+export function forkButton(onclick) {
+  return h("button.quiet.small", { type: "button", onclick }, icon("fork"), "Fork from here");
+}
+
+/** `onFork` gets the number of the last step that the fork keeps. */
 export function stepView(run, step, { onFork, numberFrom = 0 }) {
   const name = step.number ? `Step ${step.number + numberFrom}` : "Start";
   const items = h(".step-items");
   const took = h("span.took");
-  const fork = onFork && h("button.quiet.small", { type: "button", onclick: () => onFork(step.number) }, icon("fork"), "Fork from here");
-  const element = h("section.step", { tabindex: -1, "aria-label": name }, items, h("footer", h("b", name), took, fork));
+  const fork = onFork && forkButton(() => onFork(step.number - 1));
+  const header = step.number > 0 && h("header.rule", h("b", name), took, fork);
+  const element = h("section.step", { tabindex: -1, "aria-label": name }, header, items);
   const views = new Map();
   let drawn = -1;
 
@@ -59,7 +71,10 @@ export function stepView(run, step, { onFork, numberFrom = 0 }) {
       step.tokens > 0 && `${count(step.tokens)} tokens`,
       step.tokens > 0 && run.priced && dollars(step.cost),
     ];
-    fill(took, figures.filter(Boolean).map((each) => h("span", each)));
+    fill(
+      took,
+      figures.filter(Boolean).map((each) => h("span", each)),
+    );
   }
   return { element, update };
 }

@@ -3,7 +3,7 @@ import { arrange, fill, h, perFrame } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { icon } from "../ui/icons.js";
 import { action } from "../ui/widgets.js";
-import { stepView } from "./step.js";
+import { forkButton, stepView } from "./step.js";
 
 const WINDOW = 30;
 const MOST = 3 * WINDOW;
@@ -20,8 +20,9 @@ function ending({ status, error, out_of_budget, truncated }) {
 export function transcript(run, { start = 0, follows = () => false, ...stepOptions }) {
   let [first, size] = [start, WINDOW];
   let views = new Map();
+  let followed = false;
   const steps = h(".steps");
-  const end = h(".slot");
+  const end = h(".step-items.slot");
   const earlier = action(".more", "", () => {
     const anchor = steps.firstElementChild;
     move(Math.max(0, first - WINDOW), Math.min(MOST, size + Math.min(first, WINDOW)));
@@ -52,17 +53,24 @@ export function transcript(run, { start = 0, follows = () => false, ...stepOptio
     onward.hidden = after <= 0;
     later.textContent = `Show later (${plural(after, "step")})`;
     end.hidden = after > 0;
-    if (run.ending && !end.firstChild) fill(end, ending(run.ending));
+    if (!run.ending || end.firstChild) return;
+    const { onFork } = stepOptions;
+    const fork = onFork && forkButton(() => onFork(run.steps.length - 1));
+    fill(end, h(".rule", h("b", "End"), h("span.took"), fork), ending(run.ending));
   }
 
   function update() {
+    followed ||= follows();
     if (follows()) first = Math.max(first, run.steps.length - size);
+    // A follower who looks back keeps their place, and new steps still join below.
+    else if (followed) size = Math.min(MOST, Math.max(size, run.steps.length - first));
     draw(SLICE_MS);
   }
   const drawLater = perFrame(update);
 
-  function move(...window) {
-    [first, size] = window;
+  function move(...range) {
+    [first, size] = range;
+    followed = false;
     draw(Infinity);
   }
 

@@ -26,7 +26,11 @@ function questions(checkpoint, resume) {
   const sets = asked.map(({ question, options, multiSelect }, index) => {
     const kind = multiSelect ? { type: "checkbox" } : { type: "radio", required: true };
     const choices = options.map(({ label, description }) =>
-      h("label.choice", h("input", { ...kind, name: `q${index}`, value: label }), h("span", label, h("small", description))),
+      h(
+        "label.choice",
+        h("input", { ...kind, name: `q${index}`, value: label }),
+        h("span", label, h("small", description)),
+      ),
     );
     return h("fieldset", h("legend", question), choices);
   });
@@ -84,7 +88,12 @@ export function pendingCheckpoints(signal, { runId, onCount = () => {} }) {
   const load = async () => {
     const query = { status: "pending", run_id: runId };
     const { items, more } = await getList("/v1/checkpoints", "checkpoints", SHOWN, query);
-    sync(list, items, (each) => card(each, runId, refresh), ({ id }) => id);
+    sync(
+      list,
+      items,
+      (each) => card(each, runId, refresh),
+      ({ id }) => id,
+    );
     onCount(items.length, more);
   };
   // The page of a run reports its own failures.

@@ -31,7 +31,14 @@ const NODES = {
   list_item: (token) => h("li", inside(token)),
   checkbox: (token) => (token.checked ? "☑ " : "☐ "),
   table: ({ header, rows }) =>
-    h("table", h("thead", h("tr", header.map(cell("th")))), h("tbody", rows.map((row) => h("tr", row.map(cell("td")))))),
+    h(
+      "table",
+      h("thead", h("tr", header.map(cell("th")))),
+      h(
+        "tbody",
+        rows.map((row) => h("tr", row.map(cell("td")))),
+      ),
+    ),
   html: (token) => (token.block ? h("p.plain", token.raw.trimEnd()) : token.raw),
   text: (token) => (token.tokens ? inside(token) : unescaped(token.raw)),
   escape: (token) => token.text,

@@ -11,7 +11,10 @@ export function modelInput(placeholder) {
   const suggest = async () => {
     const [{ models }, { providers }] = await Promise.all([get("/v1/models"), get("/v1/providers")]);
     const usable = new Set(providers.filter((each) => each.configured).map((each) => each.name));
-    fill(list, models.filter((each) => usable.has(each.provider)).map((each) => h("option", { value: each.id })));
+    fill(
+      list,
+      models.filter((each) => usable.has(each.provider)).map((each) => h("option", { value: each.id })),
+    );
   };
   // Any name can be typed, so the field works without suggestions.
   control.addEventListener("focus", () => suggest().catch(() => {}), { once: true });

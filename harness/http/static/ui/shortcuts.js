@@ -3,6 +3,8 @@ import { h } from "../lib/dom.js";
 import { go } from "../lib/route.js";
 import { closer, dialog } from "./forms.js";
 
+const ARRIVAL_MS = 2000;
+
 /** Each has its name in an address, its label and the key that follows `g`. */
 export const SECTIONS = [
   ["runs", "Runs", "r"],
@@ -25,7 +27,16 @@ export function showShortcuts() {
     [["Esc"], "Leave a field or dialog"],
     ...SECTIONS.map(([, label, key]) => [["g", key], label]),
   ];
-  const list = rows.map(([keys, what]) => h("div", h("dt", keys.map((key) => h("kbd", key))), h("dd", what)));
+  const list = rows.map(([keys, what]) =>
+    h(
+      "div",
+      h(
+        "dt",
+        keys.map((key) => h("kbd", key)),
+      ),
+      h("dd", what),
+    ),
+  );
   dialog("Keyboard shortcuts", h("dl.shortcuts", list), h(".actions.end", closer("Close")));
 }
 
@@ -37,10 +48,18 @@ function move(by) {
   stops[at < 0 ? 0 : at + by]?.focus();
 }
 
+/** A page that has no such field gives way to the list of runs, which has both. */
 function focusOn(selector) {
   const [target] = visible(selector);
-  if (target) target.focus();
-  else go("#/runs");
+  if (target) return target.focus();
+  go("#/runs");
+  const arrival = new MutationObserver(() => {
+    const [field] = visible(selector);
+    field?.focus();
+    if (field) arrival.disconnect();
+  });
+  arrival.observe(document.querySelector("main"), { childList: true, subtree: true });
+  setTimeout(() => arrival.disconnect(), ARRIVAL_MS);
 }
 
 const KEYS = new Map([

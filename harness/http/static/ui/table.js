@@ -8,8 +8,15 @@ const PAGE = 50;
 /** A column is `[title, cell, classes]`. `.wide` takes the spare room, and `.extra` is left out on a phone. */
 export function table(label, columns) {
   const body = h("tbody");
-  const head = h("tr", columns.map(([title, , classes = ""]) => h(`th${classes}`, { scope: "col" }, title)));
-  const row = (item) => h("tr", columns.map(([, cell, classes = ""]) => h(`td${classes}`, cell(item))));
+  const head = h(
+    "tr",
+    columns.map(([title, , classes = ""]) => h(`th${classes}`, { scope: "col" }, title)),
+  );
+  const row = (item) =>
+    h(
+      "tr",
+      columns.map(([, cell, classes = ""]) => h(`td${classes}`, cell(item))),
+    );
   const element = h(".card.table", { hidden: true }, h("table", { "aria-label": label }, h("thead", head), body));
   const show = (items) => {
     element.hidden = !items.length;
@@ -33,7 +40,12 @@ export function liveTable({ signal, label, changes, columns, load, none }) {
     const { items, more } = await load(count);
     rows.show(items);
     older.hidden = !more;
-    sync(nothing, items.length ? [] : [none()], (node) => node, (node) => node.textContent);
+    sync(
+      nothing,
+      items.length ? [] : [none()],
+      (node) => node,
+      (node) => node.textContent,
+    );
   };
   const refresh = keepFresh(signal, changes, update, onError);
   return { element: h(".stack", failure, rows.element, nothing, older), refresh };

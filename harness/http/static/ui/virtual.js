@@ -27,7 +27,10 @@ export function virtualList({ label, rowHeight, length, render, version = () => 
     const end = Math.min(length(), Math.ceil((element.scrollTop + element.clientHeight) / rowHeight) + SPARE_ROWS);
     const indexes = Array.from({ length: Math.max(0, end - first) }, (_, offset) => first + offset);
     made = new Map(indexes.map((index) => [index, row(index)]));
-    arrange(rows, [...made.values()].map(({ node }) => node));
+    arrange(
+      rows,
+      [...made.values()].map(({ node }) => node),
+    );
     for (const each of made.values()) {
       if (each.focused) each.node.focus({ preventScroll: true });
       each.focused = false;

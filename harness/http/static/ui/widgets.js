@@ -64,8 +64,9 @@ export function notify(text) {
 /** A button that does one thing at a time, and tells of a failure. */
 export function action(selector, label, work) {
   const button = h(`button${selector}`, { type: "button" }, label);
-  button.addEventListener("click", async () => {
-    if (button.ariaDisabled) return;
+  button.addEventListener("click", async (event) => {
+    // By the second click of a double one, the next approval may have moved under the pointer.
+    if (button.ariaDisabled || (event.detail > 1 && button.closest(".checkpoint"))) return;
     button.ariaDisabled = "true";
     try {
       await work();
@@ -92,7 +93,10 @@ export function copyable(text) {
 export function verbatim(text, selector = "") {
   const block = h(`pre.verbatim${selector}`, text.slice(0, SHOWN_CHARACTERS));
   if (text.length > SHOWN_CHARACTERS) {
-    block.append("\n", action(".small", "Show the rest", () => fill(block, text)));
+    block.append(
+      "\n",
+      action(".small", "Show the rest", () => fill(block, text)),
+    );
   }
   return block;
 }
@@ -100,7 +104,10 @@ export function verbatim(text, selector = "") {
 /** Pairs of a name and a value. Those with no value are left out. */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value);
-  return h("dl.facts", given.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 /** One of several, as a row of buttons. The choices are pairs of a value and its label. */
@@ -110,7 +117,11 @@ export function segments(label, choices, chosen, onChoice) {
       for (const button of buttons) button.ariaPressed = String(button === currentTarget);
       onChoice(value);
     };
-    return h("button", { type: "button", "aria-pressed": String(value === chosen), "data-value": value, onclick }, text);
+    return h(
+      "button",
+      { type: "button", "aria-pressed": String(value === chosen), "data-value": value, onclick },
+      text,
+    );
   });
   return h(".segments", { role: "group", "aria-label": label }, buttons);
 }
