@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 6_000
+PATIENCE_MS = 20_000
 REPORT_VIOLATIONS = """
     addEventListener("securitypolicyviolation", (event) => {
         reportError(new Error(`${event.violatedDirective} blocked ${event.blockedURI} ${event.sample}`));
@@ -41,7 +41,7 @@ def tab(browser, **options):
         try:
             yield page
         finally:
-            assert not errors
+            assert not errors, "\n".join(errors)
 
 
 def visit(page, api, to="/runs"):

@@ -8,7 +8,7 @@ import { runHeader } from "../run/header.js";
 import { transcript } from "../run/transcript.js";
 import { watchRun } from "../run/watch.js";
 import { pendingCheckpoints } from "../ui/checkpoints.js";
-import { crumbs, heading, problemSlot } from "../ui/widgets.js";
+import { crumbs, empty, heading, problemSlot } from "../ui/widgets.js";
 
 function branch(label, id, signal, options) {
   let info = null;
@@ -35,7 +35,8 @@ function branch(label, id, signal, options) {
   );
 }
 
-export function comparePage({ ids: [source, fork = ""], query, signal }) {
+export function comparePage({ ids: [source, fork], query, signal }) {
+  if (!fork) return [heading("Two branches"), empty("fork", "This address names only one run")];
   const step = /^\d+$/.test(query.get("step")) ? Number(query.get("step")) : null;
   const shared = step
     ? `Both have the same history up to the end of step ${step}.`

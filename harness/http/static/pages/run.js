@@ -100,7 +100,7 @@ export function runPage({ ids: [id], query, signal }) {
   }
 
   async function load() {
-    const fresh = info && hasEnded(info.status) ? info : await get(path`/v1/runs/${id}`);
+    const fresh = await get(path`/v1/runs/${id}`);
     if (signal.aborted) return;
     if (!info) following.on = !hasEnded(fresh.status);
     info = fresh;

@@ -23,7 +23,7 @@ export function signInPage(onToken) {
       field(
         "Or paste an API key",
         input("key", { type: "password", required: true, autofocus: true }),
-        "The first start wrote one to ~/.harness/admin.key. It is kept for this tab only.",
+        "The first start wrote one to ~/.harness/admin.key.",
       ),
       session.refused && h("p.problem", { role: "alert" }, "That key is unknown, revoked or expired."),
       submit("Sign in"),

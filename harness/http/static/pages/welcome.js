@@ -57,17 +57,15 @@ export function welcome(providers, onSaved, onLocal) {
     h("h2", "Agents that survive a crash"),
     h(
       "p.muted",
-      "harness runs LLM agents with real tools, and records every step. It has no key for a model yet, so start in one of two ways.",
+      "harness runs LLM agents with real tools, and records every step. ",
+      "It has no key for a model yet, so start in one of two ways.",
     ),
     h(
       ".ways",
       h(
         ".card.padded.stack",
         h("h3", "See the demo"),
-        h(
-          "p.muted",
-          "It needs no key. It runs real tools, kills the server in the middle of the run, and shows the run finishing.",
-        ),
+        h("p.muted", "It needs no key. It runs real tools, kills the server mid-run and shows the run finishing."),
         copyable("harness demo"),
       ),
       h(

@@ -81,7 +81,8 @@ export function workflowRunPage({ ids: [id], signal }) {
   });
 
   // The stream closes at the end of an attempt, so a resume needs it anew.
-  async function stream(attempt) {
+  async function stream({ status, updated_at }) {
+    const attempt = `${status} ${updated_at}`;
     if (streaming || streamed === attempt) return;
     [streaming, streamed] = [true, attempt];
     const onFrame = (frame) => {
@@ -95,6 +96,8 @@ export function workflowRunPage({ ids: [id], signal }) {
       isOver: () => progress.ended,
     }).catch(onError);
     streaming = false;
+    // It may have been cut just after the end of an earlier attempt.
+    if (status === "running") streamed = null;
     refresh();
   }
 
@@ -123,7 +126,7 @@ export function workflowRunPage({ ids: [id], signal }) {
     setTitle(run.workflow_name);
     sync(header, [run], titleOf);
     sync(outcome, run.error || run.result_json ? [run] : [], result);
-    stream(`${run.status} ${run.updated_at}`);
+    stream(run);
   }
   const refresh = keepFresh(signal, /^(workflow|inbox|conversation)\./, load, onError);
   return [

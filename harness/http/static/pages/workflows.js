@@ -80,8 +80,12 @@ export function workflowsPage({ signal }) {
       ...(listing.problems ?? []).map((problem) => ({ problem })),
     ];
   };
+  const load = async () => {
+    const all = (await Promise.all(KINDS.map(loadKind))).flat();
+    sync(cards, [...all.filter((each) => each.workflow), ...all.filter((each) => each.problem)], card);
+  };
   // They are read at the server's start, so only a reconnection can change them.
-  keepFresh(signal, /^$/, async () => sync(cards, (await Promise.all(KINDS.map(loadKind))).flat(), card), onError);
+  keepFresh(signal, /^$/, load, onError);
   const runs = liveTable({
     signal,
     label: "Workflow runs",

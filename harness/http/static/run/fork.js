@@ -30,7 +30,8 @@ export function askToFork(id, step) {
     fork,
     h(
       "p.muted",
-      "A new run starts from the exact history at this point, and this one stays as it is. Files go back too only if the run had a worktree.",
+      "A new run starts from the exact history at this point, and this one stays as it is. ",
+      "Files go back too only if the run had a worktree.",
     ),
     field(
       "Message",

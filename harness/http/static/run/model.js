@@ -126,8 +126,7 @@ const FOLDS = {
     const cutOff = p.error?.startsWith(CUT_OFF);
     const state = cutOff ? "stopped" : p.error ? "failed" : "done";
     change(item, { state, output: p.output, error: p.error, ms: cutOff ? undefined : ms });
-    if (cutOff)
-      survived(run, step, `The server stopped during ${p.tool}. The call was not repeated, and the model was told.`);
+    if (cutOff) survived(run, step, `The server stopped during ${p.tool}. That call was not repeated.`);
   },
   "run.recovered": (run, step) =>
     survived(run, step, "The server stopped during calls that only read, so they ran again."),

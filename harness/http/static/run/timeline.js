@@ -34,7 +34,7 @@ export function timeline(run, { onPick, follows }) {
       h("span.number", String(step.number)),
       h("span.what", h("span.clip", summary(step)), step.restarted && icon("bolt")),
       h("span.figure", duration(endOf(step) - step.start)),
-      h("span.figure", run.priced && dollars(step.cost)),
+      h("span.figure", run.priced && step.tokens > 0 && dollars(step.cost)),
       h("span.track", bar("model", step.start, replied), step.tools.length > 0 && bar("tools", replied, endOf(step))),
     );
   }
