@@ -66,7 +66,7 @@ def shown_id(page):
 
 
 def test_a_new_user_signs_in_adds_a_key_and_sees_a_run_outlive_a_crash(own, model, page):
-    own.start(OPENAI_API_KEY=None, ANTHROPIC_API_KEY=None)
+    own.start(OPENAI_API_KEY=None, ANTHROPIC_API_KEY=None, HARNESS_DISABLE="cron,networks")
     page.goto(f"http://127.0.0.1:{own.port}/")
     page.get_by_label("paste an API key").fill("wrong")
     page.keyboard.press("Enter")
@@ -97,6 +97,11 @@ def test_a_new_user_signs_in_adds_a_key_and_sees_a_run_outlive_a_crash(own, mode
     expect(page.locator(".prose")).to_have_text(["Half and whole"])
     button(page, "Events").click()
     expect(page.get_by_text(f"{len(own.api.events(shown_id(page)))} events")).to_be_visible()
+
+    go(page, "Cron")
+    expect(page.get_by_text("cron is switched off")).to_be_visible()
+    go(page, "Workflows")
+    expect(page.locator(".cards > *")).to_contain_text(["ux-feedback-check", "networks is switched off"])
 
     button(page, "Sign out").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
@@ -205,7 +210,8 @@ def test_the_lists_and_inbox_are_live_and_runs_can_be_answered_steered_and_cance
     page.get_by_label("Message").fill(model.script(say("afresh")))
     button(page, "Continue").click()
     expect(page.locator(".prose")).to_have_text(["afresh"])
-    assert tenant.run(shown_id(page))["conversation_id"] == asking
+    assert payloads(tenant.events(shown_id(page)), "run.started")[0]["forked_from"] == asking
+    assert steering in [text for _, text, _ in model.requests[model.latest][0]["said"]]
 
 
 def test_a_workflow_is_started_cancelled_resumed_and_answered(tenant, model, page):
@@ -229,6 +235,35 @@ def test_a_workflow_is_started_cancelled_resumed_and_answered(tenant, model, pag
     expect(page.locator(".panel").last).to_contain_text("1 of 2 done")
     page.get_by_role("link", name="reviewer").click()
     expect(page.get_by_role("heading", level=1)).to_have_text(prompt)
+
+
+def test_a_cron_job_is_made_run_paused_and_deleted_and_workers_appear(tenant, model, page):
+    visit(page, tenant, "/cron")
+    button(page, "New job").click()
+    page.get_by_label("Name").fill("digest")
+    page.get_by_label("Schedule").fill("often")
+    page.get_by_label("Prompt or command").fill(prompt := model.script(say("all quiet")))
+    button(page, "Create").click()
+    expect(page.get_by_role("alert")).to_contain_text("schedule")
+    page.get_by_label("Schedule").fill("0 0 29 2 *")
+    button(page, "Create").click()
+    button(page, "Pause").click()
+    expect(status(page)).to_have_text("paused")
+    button(page, "Run now").click()
+    expect(rows(page, "History").locator("td")).to_contain_text(["succeeded", "all quiet"])
+    page.get_by_role("link", name="Open the run").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(prompt)
+
+    go(page, "Cron")
+    page.get_by_role("link", name="digest").click()
+    button(page, "Delete").click()
+    button(page.get_by_role("dialog"), "Delete").click()
+    expect(page.get_by_text("No cron jobs")).to_be_visible()
+
+    go(page, "Workers")
+    expect(page.get_by_text("No workers")).to_be_visible()
+    tenant.post("/v1/relay/workers", json={"id": "w", "name": "builder", "labels": {"gpu": "yes"}})
+    expect(rows(page, "Workers").locator("td")).to_contain_text(["builder", "gpu=yes", "online", "not connected"])
 
 
 def test_a_key_made_in_the_console_does_only_what_its_scope_allows_until_it_is_revoked(server, tenant, model, page):

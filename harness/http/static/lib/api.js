@@ -40,6 +40,9 @@ export async function send(method, url, body) {
 export const get = (url, query = {}) => send("GET", withQuery(url, query));
 export const post = (url, body) => send("POST", url, body);
 
+/** For `catch`: gives this value in place of the answer of a route that is switched off. */
+export const ifOff = (value) => (error) => (error.status === 501 ? value : Promise.reject(error));
+
 /** The first `count` items of a list that has a cursor, and whether more follow. */
 export async function getList(url, name, count, query = {}) {
   const items = [];

@@ -5,7 +5,7 @@ const TYPES = [
   "run.started,provider.resolved,usage.delta,run.completed,run.failed,run.cancelled",
   "tool.approval_*,tool.result_required,run.waiting_for_user,run.resumed,inbox.decided,inbox.cancel_requested",
   "workflow.started,workflow.completed,workflow.failed,workflow.question,workflow.suspended,workflow.resumed",
-  "conversation.erased,conversation.forked,key.*,provider.key_changed",
+  "conversation.erased,conversation.forked,key.*,provider.key_changed,cron.*,worker.*",
 ].join();
 const LOAD_GAP_MS = 250;
 const RETRY_MS = 3000;

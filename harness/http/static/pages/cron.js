@@ -1,6 +1,6 @@
 // Jobs that run on a schedule, and the history of each.
 import { get, post, send } from "../lib/api.js";
-import { h, sync } from "../lib/dom.js";
+import { every, h, sync } from "../lib/dom.js";
 import { keepFresh } from "../lib/feed.js";
 import { duration, firstLine, isTime, parseJson } from "../lib/format.js";
 import { go, linkTo, path } from "../lib/route.js";
@@ -10,6 +10,8 @@ import { liveTable, rowLink } from "../ui/table.js";
 import { action, crumbs, empty, facts, heading, pill, problemSlot, setTitle, time, verbatim } from "../ui/widgets.js";
 
 const CHANGES = /^cron\./;
+// A scheduler in a process of its own writes no events to this server's log.
+const POLL_MS = 10_000;
 const PAGE_MOST = 100;
 const KINDS = [
   ["harness", "Start a run with a prompt"],
@@ -64,6 +66,7 @@ export function cronPage({ signal }) {
     },
     none: () => empty("cron", "No cron jobs", "A job starts a run, or a command, on a schedule."),
   });
+  every(POLL_MS, signal, () => document.hidden || list.refresh());
   // It appears once the server has shown that cron is on.
   if (create) create.hidden = true;
   return [heading("Cron", "Runs and commands on a schedule.", create), list.element];
@@ -90,7 +93,11 @@ export function cronJobPage({ ids: [id], signal }) {
   const url = path`/v1/cron/jobs/${id}`;
   const [failure, onError] = problemSlot();
   const header = h("div");
-  const command = (name) => () => post(`${url}/${name}`).then(refresh).then(history.refresh);
+  const reload = () => {
+    refresh();
+    history.refresh();
+  };
+  const command = (name) => () => post(`${url}/${name}`).then(reload);
   const erase = () => send("DELETE", url).then(() => go("#/cron"));
 
   function about(job) {
@@ -139,6 +146,7 @@ export function cronJobPage({ ids: [id], signal }) {
     load: (count) => executions(url, count),
     none: () => empty("cron", "It has not run yet"),
   });
+  every(POLL_MS, signal, () => document.hidden || reload());
   const past = h(".stack", h("h2", "History"), history.element);
   return [crumbs(h("a", { href: "#/cron" }, "Cron")), failure, header, past];
 }

@@ -23,6 +23,8 @@ const WORKSPACES = [
   ["", "Shared folder"],
   ["worktree", "Own git worktree"],
   ["local", "Own empty folder"],
+  ["vm", "On a VM worker"],
+  ["container", "On a container worker"],
 ];
 
 const origin = (run) =>

@@ -4,7 +4,7 @@ import { every, h } from "../lib/dom.js";
 import { liveTable } from "../ui/table.js";
 import { empty, heading, pill, time } from "../ui/widgets.js";
 
-// A heartbeat need not be an event.
+// No event tells of a worker that falls silent.
 const POLL_MS = 10_000;
 
 const labels = (worker) =>
@@ -24,11 +24,18 @@ export function workersPage({ signal }) {
       ["Labels", labels, ".extra"],
       ["Status", (each) => pill(each.status)],
       ["Link", (each) => (each.connected ? "connected" : "not connected"), ".muted.extra"],
-      ["Runs", (each) => each.active_runs?.length ?? each.active_runs ?? 0, ".figure"],
+      ["Runs", (each) => each.active_runs, ".figure"],
       ["Heartbeat", (each) => time(each.last_heartbeat), ".figure.extra"],
     ],
     load: async () => ({ items: (await get("/v1/relay/workers")).workers ?? [] }),
-    none: () => empty("workers", "No workers", "Until one joins, every run works on the server's own machine."),
+    none: () =>
+      empty(
+        "workers",
+        "No workers",
+        "Runs work on the server's own machine. To add another, run ",
+        h("code", "harness worker"),
+        " there.",
+      ),
   });
   every(POLL_MS, signal, () => document.hidden || list.refresh());
   return [heading("Workers", "Other machines that runs can work on."), list.element];

@@ -1,5 +1,5 @@
 // One run of a workflow: its phases, and the agents and steps in each.
-import { get, post } from "../lib/api.js";
+import { get, ifOff, post } from "../lib/api.js";
 import { arrange, h, perFrame, sync } from "../lib/dom.js";
 import { keepFresh } from "../lib/feed.js";
 import { between, count, firstLine, parseJson, pretty, shortId } from "../lib/format.js";
@@ -64,7 +64,7 @@ function result({ result_json, error }) {
 }
 
 export function workflowRunPage({ ids: [id], signal }) {
-  const url = path`/v1/script-workflow-runs/${id}`;
+  let url = path`/v1/script-workflow-runs/${id}`;
   const progress = emptyProgress();
   const views = new Map();
   const [failure, onError] = problemSlot();
@@ -111,7 +111,11 @@ export function workflowRunPage({ ids: [id], signal }) {
         h("h1", run.workflow_name),
         pill(run.checkpoint_id ? "waiting_for_checkpoint" : run.status),
         canWrite() && !ended && action(".danger", "Cancel workflow", command("cancel")),
-        canWrite() && ended && run.status !== "completed" && action(".primary", "Resume", command("resume")),
+        canWrite() &&
+          ended &&
+          run.status !== "completed" &&
+          url.includes("/script-") &&
+          action(".primary", "Resume", command("resume")),
       ),
       facts([
         ["Started", time(run.created_at)],
@@ -121,7 +125,8 @@ export function workflowRunPage({ ids: [id], signal }) {
   }
 
   async function load() {
-    const run = await get(url);
+    // Either route knows every run, and only the first can be switched off.
+    const run = (await get(url).catch(ifOff(null))) ?? (await get((url = path`/v1/workflow-runs/${id}`)));
     if (signal.aborted) return;
     setTitle(run.workflow_name);
     sync(header, [run], titleOf);

@@ -1,5 +1,5 @@
 // The workflows that the server has, and their runs.
-import { get, getList, post } from "../lib/api.js";
+import { get, getList, ifOff, post } from "../lib/api.js";
 import { h, sync } from "../lib/dom.js";
 import { keepFresh } from "../lib/feed.js";
 import { between, firstLine, pretty, shortId } from "../lib/format.js";
@@ -44,7 +44,8 @@ function askToStart(workflow, kind) {
   );
 }
 
-function card({ workflow, kind, problem }) {
+function card({ workflow, kind, problem, off }) {
+  if (off) return h("p.muted", `On this server, ${off} is switched off by HARNESS_DISABLE.`);
   if (problem) return h("p.problem", pretty(problem));
   const stages = (workflow.phases ?? workflow.steps ?? workflow.roles ?? []).map(
     (each) => each.title ?? each.id ?? each,
@@ -64,7 +65,9 @@ function card({ workflow, kind, problem }) {
 
 async function loadRuns(count) {
   const pages = await Promise.all(
-    ["/v1/script-workflow-runs", "/v1/workflow-runs"].map((url) => getList(url, "runs", count)),
+    ["/v1/script-workflow-runs", "/v1/workflow-runs"].map((url) =>
+      getList(url, "runs", count).catch(ifOff({ items: [] })),
+    ),
   );
   const all = pages.flatMap((page) => page.items).sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at));
   return { items: all.slice(0, count), more: all.length > count || pages.some((page) => page.more) };
@@ -74,7 +77,8 @@ export function workflowsPage({ signal }) {
   const cards = h(".cards");
   const [failure, onError] = problemSlot();
   const loadKind = async (kind) => {
-    const listing = await get(`/v1/${kind.route}`);
+    const listing = await get(`/v1/${kind.route}`).catch(ifOff(null));
+    if (!listing) return [{ off: kind.route }];
     return [
       ...listing[kind.list].map((workflow) => ({ workflow, kind })),
       ...(listing.problems ?? []).map((problem) => ({ problem })),
@@ -82,7 +86,7 @@ export function workflowsPage({ signal }) {
   };
   const load = async () => {
     const all = (await Promise.all(KINDS.map(loadKind))).flat();
-    sync(cards, [...all.filter((each) => each.workflow), ...all.filter((each) => each.problem)], card);
+    sync(cards, [...all.filter((each) => each.workflow), ...all.filter((each) => !each.workflow)], card);
   };
   // They are read at the server's start, so only a reconnection can change them.
   keepFresh(signal, /^$/, load, onError);

@@ -96,7 +96,9 @@ export function callView(item) {
   function drawBody() {
     if (!element.open || drawn === item.version) return;
     drawn = item.version;
+    const rawWasOpen = content.querySelector(".raw[open]");
     fill(content, body(item, args, changes, fieldsOf(item.output)));
+    if (rawWasOpen) content.querySelector(".raw")?.setAttribute("open", "");
     if (item.state === "running" && item.printed) content.querySelector("pre:last-of-type")?.scrollTo(0, 1e9);
   }
 

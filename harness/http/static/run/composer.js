@@ -5,12 +5,12 @@ import { path } from "../lib/route.js";
 import { canWrite } from "../lib/session.js";
 import { form, submit } from "../ui/forms.js";
 import { hasEnded, notify } from "../ui/widgets.js";
+import { lastStep } from "./watch.js";
 
-function followUp(run, prompt) {
+async function followUp(run, prompt) {
   if (run.status === "completed") return post(path`/v1/runs/${run.id}/continue`, { prompt });
-  // Only a completed run can hand on all of its settings.
-  const { conversation_id, agent_id, model, provider_name, profile, permissions } = run;
-  return post("/v1/runs", { prompt, conversation_id, agent_id, model, provider_name, profile, permissions });
+  // Only a completed run can be continued. A plain new one would lose its rules and its workspace; a fork keeps them.
+  return post("/v1/runs/replay", { mode: "fork", rollout_path: run.id, fork_step: await lastStep(run.id), prompt });
 }
 
 /** It is hidden until `show` gives it a run. `onContinued` gets the id of the new one. */
@@ -18,10 +18,7 @@ export function composer(onContinued) {
   let run = null;
   const text = h("textarea", { name: "prompt", rows: 1, required: true, "aria-label": "Message" });
   const button = submit("");
-  const caution = h(
-    "small.muted",
-    "The new run keeps the model, profile and permissions, but no tool lists, rules or limits.",
-  );
+  const caution = h("small.muted", "It did not complete, so it goes on as a fork from its end.");
   const send = async ({ prompt }) => {
     if (hasEnded(run.status)) onContinued((await followUp(run, prompt)).run_id);
     else {

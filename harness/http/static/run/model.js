@@ -6,7 +6,9 @@ const CUT_OFF = "outcome unknown: the server stopped";
 
 const NOTES = {
   "workspace.provisioned": (p) =>
-    `Works in its own ${p.workspace_type} workspace${p.branch ? `, on ${p.branch}` : ""}.`,
+    p.worker_id
+      ? `Works on the worker ${p.worker_id}.`
+      : `Works in a folder of its own${p.branch ? `, on the branch ${p.branch}` : ""}.`,
   "workspace.provision_failed": (p) => `The workspace could not be made: ${p.error}`,
   "prompt.warning": (p) => p.message,
   "step_budget.pressure": (p) => `The model was told to wrap up. Steps left: ${p.steps_remaining}.`,

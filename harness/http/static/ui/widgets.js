@@ -43,7 +43,7 @@ export function time(text) {
 export const empty = (name, title, ...about) => h(".empty", icon(name), h("h2", title), h("p.muted", about));
 
 export function problem(error) {
-  if (error.status === 501) return empty("info", "Switched off", "The operator has disabled this on the server.");
+  if (error.status === 501) return empty("info", "Switched off", `On this server, ${error.message}.`);
   const text = error.status === 0 ? `${error.message} Trying again…` : error.message;
   return h("p.problem", { role: "alert" }, text);
 }
