@@ -57,7 +57,8 @@ async function boot() {
   const { signal } = (signedIn = new AbortController());
   while (!signal.aborted) {
     try {
-      session.server = await get("/v1/server");
+      const server = await get("/v1/server");
+      if (!signal.aborted) session.server = server;
       break;
     } catch (error) {
       if (signal.aborted) return;
