@@ -289,13 +289,18 @@ def test_a_key_made_in_the_console_does_only_what_its_scope_allows_until_it_is_r
     expect(page.get_by_role("alert")).to_contain_text("unknown, revoked or expired")
 
 
-def test_a_long_run_is_shown_in_parts_on_a_dark_phone(browser, tenant, model):
+def test_a_long_run_is_followed_and_shown_in_parts_on_a_dark_phone(browser, tenant, model):
     code = "".join(f"line {number}\n\n" for number in range(2000))
     turns = [call("glob", pattern=f"{'wide' * 40}{number}") for number in range(70)]
-    tenant.events(run := tenant.start(model.script(*turns, say(f"```\n{code}```\n\n**after**"))))
+    turns[0].hold = threading.Event()
+    run = tenant.start(model.script(*turns, say(f"```\n{code}```\n\n**after**")))
     with tab(browser, viewport={"width": 360, "height": 740}, color_scheme="dark") as page:
         visit(page, tenant, f"/runs/{run}")
-        expect(status(page)).to_have_text("completed")
+        expect(page.get_by_text("in progress")).to_be_visible()
+        turns[0].hold.set()
+        expect(page.locator(".ending")).to_be_in_viewport()
+
+        page.reload()
         expect(button(page, "Show later (42 steps)")).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 360
 

@@ -8,6 +8,7 @@ import { canWrite } from "../lib/session.js";
 import { composer } from "../run/composer.js";
 import { rawEvents } from "../run/events.js";
 import { family } from "../run/family.js";
+import { follower } from "../run/follower.js";
 import { askToFork } from "../run/fork.js";
 import { runHeader } from "../run/header.js";
 import { timeline } from "../run/timeline.js";
@@ -21,28 +22,6 @@ const VIEWS = [
   ["timeline", "Timeline"],
   ["events", "Events"],
 ];
-const NEAR_END = 40;
-
-/** Keeps the page at its end as `element` grows, from when `on` is set until the reader scrolls up. */
-function follower(element, signal, mayFollow) {
-  const state = { on: false };
-  let before = 0;
-  const onScroll = () => {
-    const atEnd = scrollY + innerHeight >= document.documentElement.scrollHeight - NEAR_END;
-    if (atEnd && scrollY > before && mayFollow()) state.on = true;
-    else if (!atEnd && scrollY < before) state.on = false;
-    before = scrollY;
-  };
-  addEventListener("scroll", onScroll, { signal });
-  const growth = new ResizeObserver(() => {
-    if (!state.on || !element.offsetParent) return;
-    scrollTo(0, document.documentElement.scrollHeight);
-    before = scrollY;
-  });
-  growth.observe(element);
-  signal.addEventListener("abort", () => growth.disconnect());
-  return state;
-}
 
 /** Tells the styles how much of the window the header covers. */
 function measureHeader(element, signal) {
