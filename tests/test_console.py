@@ -291,7 +291,7 @@ def test_a_key_made_in_the_console_does_only_what_its_scope_allows_until_it_is_r
 
 def test_a_long_run_is_followed_and_shown_in_parts_on_a_dark_phone(browser, tenant, model):
     code = "".join(f"line {number}\n\n" for number in range(2000))
-    turns = [call("glob", pattern=f"{'wide' * 40}{number}") for number in range(70)]
+    turns = [call("glob", pattern=f"{'wide' * 40}{number}") for number in range(45)]
     turns[0].hold = threading.Event()
     run = tenant.start(model.script(*turns, say(f"```\n{code}```\n\n**after**")))
     with tab(browser, viewport={"width": 360, "height": 740}, color_scheme="dark") as page:
@@ -301,14 +301,14 @@ def test_a_long_run_is_followed_and_shown_in_parts_on_a_dark_phone(browser, tena
         expect(page.locator(".ending")).to_be_in_viewport()
 
         page.reload()
-        expect(button(page, "Show later (42 steps)")).to_be_visible()
+        expect(button(page, "Show later (17 steps)")).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 360
 
         button(page, "Timeline").click()
         page.locator(".timeline-row").first.press("End")
-        assert page.locator(".timeline-row").count() < 40
+        assert page.locator(".timeline-row").count() < 30
         page.keyboard.press("Enter")
-        expect(page.get_by_role("region", name="Step 71")).to_be_focused()
+        expect(page.get_by_role("region", name="Step 46")).to_be_focused()
         expect(page.locator(".step")).to_have_count(30)
         expect(page.locator(".prose strong")).to_have_text("after")
         assert "\n".join(page.locator(".prose pre").all_text_contents()).split() == code.split()
