@@ -1,7 +1,7 @@
 """An agent server whose only state is an append-only log."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.cli.daemon import serve_forever as serve_forever
@@ -46,9 +46,10 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 
+if not TYPE_CHECKING:  # A type checker would take any name for one of these.
 
-def __getattr__(name: str) -> Any:
-    """Importing the package loads nothing until a name is used."""
-    if name not in _HOMES:
-        raise AttributeError(f"module 'harness' has no attribute {name!r}")
-    return getattr(import_module(f"harness.{_HOMES[name]}"), name)
+    def __getattr__(name):
+        """Importing the package loads nothing until a name is used."""
+        if name not in _HOMES:
+            raise AttributeError(f"module 'harness' has no attribute {name!r}")
+        return getattr(import_module(f"harness.{_HOMES[name]}"), name)

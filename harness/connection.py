@@ -30,8 +30,8 @@ def find_server(url: str | None = None, token: str | None = None) -> Connection:
             host = parts.hostname
     if not host:
         raise StartupError(f"HARNESS_URL: expected a URL such as {USUAL_URL}, got {url!r}")
-    token = (os.environ.get("HARNESS_TOKEN", "") if token is None else token).strip()
-    if not token and is_local(url):
+    given, token = token is not None, (os.environ.get("HARNESS_TOKEN", "") if token is None else token).strip()
+    if not (given or token) and is_local(url):
         with suppress(OSError, UnicodeError):
             home = Path(os.environ.get("HARNESS_HOME", "").strip() or "~/.harness").expanduser()
             token = (home / "admin.key").read_text("utf-8-sig").strip()

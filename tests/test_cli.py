@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from tests.support.model import call, say
+from tests.support.model import call, say, together
 from tests.support.outside import Wire
 from tests.support.programs import HARNESS, Program
 from tests.support.waiting import until
@@ -143,3 +143,19 @@ def test_the_demo_survives_its_crash_and_leaves_nothing(harness, tmp_path):
         and "Lines in billed.txt: 1." in done.stderr
         and list(tmp_path.iterdir()) == []
     )
+
+
+def test_what_was_typed_before_a_question_does_not_answer_it(tenant, model):
+    prompt = model.script(together(call("write", path="a", content="b"), hold=(go := threading.Event())), say("ok"))
+    screen, terminal = pty.openpty()
+    ends = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    with subprocess.Popen([HARNESS, "run", "-a", "all", prompt], env=reaching(tenant), **ends) as running:
+        os.write(screen, b"y\n")
+        go.set()
+        shown = b""
+        while b"Allow this?" not in shown:
+            shown += os.read(screen, 1 << 16)
+        tenant.post(f"/v1/runs/{tenant.get('/v1/runs').json()['runs'][0]['id']}/cancel")
+        assert running.wait(20) == 3 and list(tenant.workspace.iterdir()) == []
+    os.close(screen)
+    os.close(terminal)

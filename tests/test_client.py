@@ -33,7 +33,7 @@ def test_a_client_answers_a_run_and_reads_it_back_as_structs(tenant, model):
         assert client.messages("a/..").messages[-1].content == "done"
         assert client.usage().usage[0].prompt_tokens == client.summary(run_id).total_prompt_tokens == 200
         assert client.messages(client.fork_conversation("a/..").conversation_id).messages[-1].content == "done"
-        assert client.request("GET", "/v1/profiles")["count"] > 0
+        assert len(client.request("GET", "/v1/conversations?limit=1", offset=0)["conversations"]) == 1
         with pytest.raises(harness.ApiError) as refused:
             client.start("hi", permisions={})
         assert (refused.value.status, refused.value.code) == (400, "invalid_request")
@@ -93,7 +93,8 @@ def test_a_client_gives_up_after_its_patience_and_keeps_admin_key_at_home(server
     with pytest.raises(harness.Unreachable), harness.Client(wire.url, "any", patience=0.1) as client:
         client.server()
     monkeypatch.setenv("HARNESS_HOME", str(server.home))
-    assert harness.Client(wire.url).token == server.api.token and harness.Client("https://example.test").token == ""
+    assert harness.Client(wire.url).token == server.api.token
+    assert harness.Client("https://example.test").token == harness.Client(wire.url, "").token == ""
 
 
 def test_importing_the_client_loads_nothing_of_the_server():

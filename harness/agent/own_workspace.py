@@ -8,16 +8,26 @@ from harness.errors import ToolError
 from harness.events import run as ev
 from harness.events.fact import Fact
 from harness.events.spec import Spec
+from harness.projections.runs import runs_of
 from harness.tools import worktree
 
 
 async def provision(live: LiveRun) -> None:
     if live.run.spec.workspace_type == "worktree":
         spec = live.run.spec
-        is_gone = spec.base_may_be_gone and not await worktree.exists(live.workspace, spec.base)
-        await worktree.provision(live.workspace, spec.branch, "" if is_gone else spec.base)
+        await worktree.provision(
+            live.workspace, spec.branch, await _last_branch(live) if spec.follows_on else spec.base
+        )
     else:
         os.makedirs(live.workspace.root, mode=0o700, exist_ok=True)
+
+
+async def _last_branch(live: LiveRun) -> str:
+    log = live.world.log
+    for run, _ in reversed(runs_of(log.db, live.stream.tenant, live.stream.conversation)):
+        if run != live.stream and isinstance(made := log.read.at(run, 1), ev.WorkspaceProvisioned) and made.branch:
+            return made.branch if await worktree.exists(live.workspace, made.branch) else ""
+    return ""
 
 
 async def ensure(live: LiveRun) -> None:

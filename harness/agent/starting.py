@@ -46,6 +46,7 @@ class Extras(NamedTuple):
     ceiling: Spec | None = None
     """Whose rights it gets, for a run with no parent."""
     once: tuple[Once, ...] = ()
+    follows_on: bool = False
 
 
 NO_EXTRAS = Extras()
@@ -104,8 +105,8 @@ class Starter:
             spec = limited_by(extras.ceiling, spec, offline=offline)
         if extras.cleanup_policy:
             spec = replace(spec, lineage=replace(spec.lineage or Lineage(), cleanup_policy=extras.cleanup_policy))
-        if extras.base_ref:
-            spec = replace(spec, base=extras.base_ref, base_may_be_gone=not extras.cleanup_policy)
+        if extras.base_ref or extras.follows_on:
+            spec = replace(spec, base=extras.base_ref, follows_on=extras.follows_on)
         if call := extras.tool_call:
             spec = replace(spec, tool_call=call, max_steps=0, allowed_tools=(call.name,))
         return spec

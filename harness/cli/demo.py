@@ -79,7 +79,8 @@ class Stage:
 
 @contextmanager
 def _staged() -> Iterator[tuple[Stage, Client]]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     with TemporaryDirectory(prefix="harness-demo-") as folder:
         stage = Stage(Path(folder).resolve())
         try:

@@ -1,6 +1,9 @@
 """`harness run`, `runs` and `conversations`."""
 
+import signal
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
@@ -24,17 +27,45 @@ if TYPE_CHECKING:
 detach_option = click.option("--detach", "-d", is_flag=True, help="Print its id, and do not follow it.")
 
 
-def follow(client: "Client", run_id: str, as_json: bool, *, in_charge: bool) -> NoReturn:
+def follow(client: "Client", run_id: str, as_json: bool) -> NoReturn:
     from harness.cli.watching import Watcher
 
-    sys.exit(Watcher(client, run_id, as_json=as_json, in_charge=in_charge).follow())
+    sys.exit(Watcher(client, run_id, as_json=as_json, keyboard=None).follow())
 
 
-def see_through(client: "Client", started: Any, as_json: bool, detach: bool) -> None:
-    if detach:
-        return print_json(started) if as_json else click.echo(started.run_id)
+def see_through(client: "Client", start: Callable[[], Any], as_json: bool, detach: bool, after: str = "") -> str:
+    """Start something and follow it, or exit with its code. Returns its id if it completed here."""
+    from harness.cli.keyboard import Keyboard
+    from harness.cli.watching import Watcher
+
+    client.server()  # With no server there, say so at once. From now on one that goes away is waited for.
+    client.patience = 60
+    with _ctrl_c_held_back() as interrupted:
+        started = start()
+    if detach and not interrupted:
+        print_json(started) if as_json else click.echo(started.run_id)
+        sys.exit(0)
     note(started.run_id, dim=True)
-    follow(client, started.run_id, as_json, in_charge=True)
+    watcher = Watcher(client, started.run_id, as_json=as_json, keyboard=Keyboard(), after=after)
+    if code := watcher.cancel() if interrupted else watcher.follow():
+        sys.exit(code)
+    return str(started.run_id)
+
+
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[list[int]]:
+    """Until we have a run's id we cannot cancel it. A second Ctrl-C is not held back."""
+    pressed: list[int] = []
+
+    def hold(number: int, frame: object) -> None:
+        pressed.append(number)
+        signal.signal(signal.SIGINT, usual)
+
+    usual = signal.signal(signal.SIGINT, hold)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 @click.command()
@@ -46,7 +77,7 @@ def see_through(client: "Client", started: Any, as_json: bool, detach: bool) -> 
     "--approval", "-a", type=click.Choice(["none", "destructive", "all"]), help="Which calls to ask you about."
 )
 @click.option("--network", is_flag=True, default=None, help="Let its commands use the network.")
-@click.option("--max-cost", "max_cost_usd", type=float, metavar="USD")
+@click.option("--max-cost", "max_cost_usd", type=click.FloatRange(0, min_open=True), metavar="USD")
 @click.option("--set", "more", multiple=True, metavar="FIELD=VALUE", help="Any other field of a run.")
 @detach_option
 @json_option
@@ -59,15 +90,22 @@ def run(
     Exits with 0 if it completed, 1 if it failed or reached a limit, 3 if someone cancelled it, 4 if it could not
     be started, and 130 after Ctrl-C, which cancels it.
     """
-    fields = pairs(more)
-    asked = {name: value for name in ("approval", "network") if (value := given.pop(name))}
-    fields |= {name: value for name, value in given.items() if value} | {
-        "permissions": {**dict(fields.get("permissions", {})), **asked}
-    }
+    import msgspec
+    from msgspec.structs import replace
+
+    from harness.shapes.requests import RunRequest
+
     text = sys.stdin.buffer.read() if prompt == ("-",) else " ".join(prompt).encode(errors="surrogateescape")
-    client.server()  # With no server there, say so at once. From now on one that goes away is waited for.
-    client.patience = 60
-    see_through(client, client.start(text.decode("utf-8-sig"), **fields), as_json, detach)
+    permissions = {name: value for name in ("approval", "network") if (value := given.pop(name))}
+    fields = (
+        pairs(more) | {name: value for name, value in given.items() if value} | {"prompt": text.decode("utf-8-sig")}
+    )
+    try:
+        asked = msgspec.convert(fields, RunRequest)
+    except msgspec.ValidationError as error:
+        raise click.UsageError(str(error)) from error
+    asked = replace(asked, permissions=replace(asked.permissions, **permissions))
+    see_through(client, lambda: client.start(asked), as_json, detach)
 
 
 @click.group()
@@ -103,7 +141,7 @@ def show_run(client: "Client", run_id: str, as_json: bool) -> None:
 @with_client
 def tail(client: "Client", run_id: str, as_json: bool) -> None:
     """Show a run from its start to its end. Ctrl-C leaves it going."""
-    follow(client, client.get_run(run_id).id, as_json, in_charge=False)
+    follow(client, client.get_run(run_id).id, as_json)
 
 
 @runs.command()
@@ -116,7 +154,7 @@ def tail(client: "Client", run_id: str, as_json: bool) -> None:
 @with_client
 def fork(client: "Client", run_id: str, step: int, prompt: str, model: str, detach: bool, as_json: bool) -> None:
     """Start a run from the history after a step of another."""
-    see_through(client, client.fork(run_id, step, prompt=prompt, model=model), as_json, detach)
+    see_through(client, lambda: client.fork(run_id, step, prompt=prompt, model=model), as_json, detach)
 
 
 @runs.command()
@@ -124,8 +162,20 @@ def fork(client: "Client", run_id: str, step: int, prompt: str, model: str, deta
 @json_option
 @with_client
 def cancel(client: "Client", run_id: str, as_json: bool) -> None:
-    """Cancel a run."""
-    show(client.cancel(run_id), as_json)
+    """Cancel a run, and wait for it to end."""
+    client.cancel(run_id)
+    show({"run_id": run_id, "status": client.wait(run_id).status}, as_json)
+
+
+@runs.command()
+@click.argument("run_id")
+@json_option
+@with_client
+def attach(client: "Client", run_id: str, as_json: bool) -> None:
+    """Follow a run as `harness run` does: answer its questions, or cancel it with Ctrl-C."""
+    from harness.shapes.runs import Accepted
+
+    see_through(client, lambda: Accepted(client.get_run(run_id).id, ""), as_json, detach=False)
 
 
 @click.group()
@@ -180,4 +230,5 @@ def search(client: "Client", words: tuple[str, ...], limit: int, as_json: bool) 
 @with_client
 def delete(client: "Client", conversation_id: str, as_json: bool) -> None:
     """Erase a conversation, with its runs."""
+    client.messages(conversation_id)  # Erasing a misspelt name would seem to work.
     show(client.delete_conversation(conversation_id), as_json)

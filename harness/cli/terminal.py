@@ -4,14 +4,11 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from harness.errors import StartupError
-
-if TYPE_CHECKING:
-    pass
 
 FAILED, CANCELLED, NO_SERVICE, INTERRUPTED = 1, 3, 4, 130
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -55,8 +52,10 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
             raise NoService(f"{error}\n{START_ONE}") from error
         except ApiError as error:
             raise NoService(safe(f"{error}\n{FIND_A_KEY}" if error.code == "unauthorized" else str(error))) from error
-        except (StartupError, ValueError) as error:
+        except (StartupError, UnicodeError) as error:
             raise click.UsageError(str(error)) from error
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
 
     return run
 

@@ -2,15 +2,17 @@
 
 import json
 import math
+import os
 import queue
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import click
 
+from harness.cli.keyboard import Keyboard, Withdrawn
 from harness.cli.terminal import CANCELLED, FAILED, INTERRUPTED, note, one_line, print_json, safe
 from harness.client.clients import Client
 from harness.client.exchange import ApiError, Unreachable
@@ -61,9 +63,9 @@ class Screen:
                 self.say(f"! {payload['message']}", fg="yellow")
             case "run.completed":
                 self._finish(payload)
-            case "run.failed" | "workflow.failed":
+            case "run.failed" | "workflow.failed" if not payload.get("cancelled"):
                 self.say(f"Failed: {payload['error']}", fg="red")
-            case "run.cancelled":
+            case "run.cancelled" | "workflow.failed":
                 self.say("Cancelled.", fg="yellow")
             case kind if kind.startswith("workflow."):
                 about = (payload.get(name) for name in ("phase", "label", "step_id", "message", "error"))
@@ -102,42 +104,62 @@ def exit_code(last: Event) -> int:
 
 
 class Watcher:
-    def __init__(self, client: Client, run_id: str, *, as_json: bool, in_charge: bool) -> None:
-        """One that is in charge puts the questions, and cancels on Ctrl-C."""
+    def __init__(
+        self, client: Client, run_id: str, *, as_json: bool, keyboard: Keyboard | None, after: str = ""
+    ) -> None:
+        """With a keyboard it is in charge: it puts the questions, and cancels on Ctrl-C."""
         self._client = client
         self._run_id = run_id
         self._of_run = run_id.startswith("run_")
-        self._as_json = as_json
-        self._in_charge = in_charge
+        self._keyboard = keyboard
         self._screen = Screen()
+        self._show: Callable[[Event], None] = print_json if as_json else self._screen.show
         self._asked: set[str] = set()
-        self._news: queue.Queue[Event | Exception | None] = queue.Queue(10_000)
+        self._news: queue.SimpleQueue[Event | Exception | None] = queue.SimpleQueue()
         self._last: Event | None = None
+        self._told_of_trouble = False
+        client.patience, client.on_trouble = math.inf, self._tell_of_trouble
+        threading.Thread(target=self._listen, args=[after], daemon=True).start()
 
     def follow(self) -> int:
         """To the end, for however long the server is away. It gives the exit code."""
-        self._client.patience = math.inf
-        threading.Thread(target=self._listen, daemon=True).start()
         try:
             return self._show_all()
-        except (KeyboardInterrupt, click.Abort):
-            if self._in_charge:
-                self._in_charge = False
-                self._screen.say("Cancelling; Ctrl-C again leaves without waiting.", fg="yellow")
-                with suppress(KeyboardInterrupt):
-                    (self._client.cancel if self._of_run else self._client.cancel_workflow)(self._run_id)
-                    self._show_all()
-            return INTERRUPTED
+        except KeyboardInterrupt:
+            pass
+        except OSError as error:
+            self._show = lambda event: None
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            self._screen.say(f"Its output cannot be written: {error.strerror}", fg="red")
+        return self.cancel() if self._keyboard else INTERRUPTED
 
-    def _listen(self) -> None:
+    def cancel(self) -> int:
+        self._keyboard = None
+        self._screen.say("Cancelling; Ctrl-C leaves without waiting.", fg="yellow")
         try:
-            for event in (self._client.events if self._of_run else self._client.workflow_events)(self._run_id):
+            (self._client.cancel if self._of_run else self._client.cancel_workflow)(self._run_id)
+        except KeyboardInterrupt:
+            command = "runs" if self._of_run else "workflows"
+            note(f"It was not cancelled. To do so: harness {command} cancel {self._run_id}", fg="red")
+            raise
+        self._show_all()
+        return INTERRUPTED
+
+    def _tell_of_trouble(self, error: Exception) -> None:
+        if not self._told_of_trouble:
+            self._told_of_trouble = True
+            self._screen.say("The server is away; waiting for it.", fg="yellow")
+
+    def _listen(self, after: str) -> None:
+        try:
+            for event in (self._client.events if self._of_run else self._client.workflow_events)(self._run_id, after):
+                self._told_of_trouble = False
                 self._news.put(event)
             self._news.put(None)
         except Exception as error:
             self._news.put(error)
 
-    def _events(self) -> Iterator[Event]:
+    def _show_all(self) -> int:
         while True:
             try:
                 news = self._news.get(timeout=LOOK_SECONDS)
@@ -148,62 +170,28 @@ class Watcher:
                 raise news
             if news is None:
                 self._news.put(None)
-                return
-            yield news
-
-    def _show_all(self) -> int:
-        for event in self._events():
-            self._last = event
-            (print_json if self._as_json else self._screen.show)(event)
-            if event.type in ASKING:
+                assert self._last
+                return exit_code(self._last)
+            self._last = news
+            self._show(news)
+            if news.type in ASKING:
                 self._put_questions()
-        assert self._last
-        return exit_code(self._last)
+
+    def _pending(self) -> dict[str, CheckpointInfo]:
+        return {each.id: each for each in self._client.pending(self._run_id).checkpoints}
 
     def _put_questions(self) -> None:
-        for checkpoint in self._client.pending(self._run_id).checkpoints:
-            if checkpoint.id in self._asked:
-                continue
-            self._asked.add(checkpoint.id)
-            self._screen.end_line()
-            answer = _answer_to(checkpoint) if self._in_charge else None
-            if answer is None:
-                note(f"Waiting for an answer to {checkpoint.id}. Give it in the console: harness open", fg="yellow")
-                continue
-            try:
-                self._client.answer(checkpoint.id, answer)
-            except (ApiError, Unreachable) as error:
-                note(f"The answer was not taken: {error}", fg="yellow")
-                self._asked.discard(checkpoint.id)
+        for checkpoint in self._pending().values():
+            if checkpoint.id not in self._asked:
+                self._screen.end_line()
+                try:
+                    self._put(checkpoint)
+                    self._asked.add(checkpoint.id)
+                except (ApiError, Unreachable, Withdrawn) as error:
+                    note(f"No answer was taken: {error}", fg="yellow")
 
-
-def _line(prompt: str) -> str:
-    click.echo(prompt, nl=False, err=True)
-    if not (line := sys.stdin.readline()):
-        click.echo(err=True)
-        raise EOFError
-    return line.strip()
-
-
-def _answer_to(checkpoint: CheckpointInfo) -> dict[str, Any] | None:
-    """None if there is nobody to ask, or it is not a person's to answer."""
-    with suppress(EOFError):
-        if checkpoint.kind == "approval":
-            note(f"{checkpoint.tool} {checkpoint.args}", bold=True)
-            return {"approved": _line("Allow this? [y/N] ").lower() in ("y", "yes")}
-        if checkpoint.kind == "user_input":
-            return {question["id"]: _choice(question) for question in json.loads(checkpoint.questions)}
-    return None
-
-
-def _choice(question: dict[str, Any]) -> str | list[str]:
-    labels, several = [option["label"] for option in question["options"]], question.get("multiSelect")
-    note(question["question"], bold=True)
-    for number, option in enumerate(question["options"], 1):
-        note(f"  {number}. {option['label']}  {option.get('description', '')}".rstrip())
-    by_text = {str(number): label for number, label in enumerate(labels, 1)} | {each.lower(): each for each in labels}
-    while True:
-        typed = _line("Choose some, with commas: " if several else "Choose one: ").lower()
-        words = [word.strip() for word in typed.split(",")] if several else [typed]
-        if all(word in by_text for word in words):
-            return [by_text[word] for word in words]
+    def _put(self, checkpoint: CheckpointInfo) -> None:
+        if self._keyboard and (answer := self._keyboard.answer(checkpoint, lambda: checkpoint.id in self._pending())):
+            self._client.answer(checkpoint.id, answer)
+        else:
+            note(f"Waiting for an answer to {checkpoint.id}. Give it in the console: harness open", fg="yellow")

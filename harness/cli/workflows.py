@@ -1,6 +1,7 @@
 """`harness workflows`."""
 
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,14 +17,10 @@ args_option = click.option(
 )
 
 
-def _see_through(client: "Client", started: Any, as_json: bool, detach: bool) -> None:
-    try:
-        see_through(client, started, as_json, detach)
-    except SystemExit as ending:
-        if not (ending.code or as_json):
-            result = client.get_workflow_run(started.run_id).result_json
-            click.echo(safe(result) if sys.stdout.isatty() else result)
-        raise
+def _see_through(client: "Client", start: Callable[[], Any], as_json: bool, detach: bool, after: str = "") -> None:
+    result = client.get_workflow_run(see_through(client, start, as_json, detach, after)).result_json
+    if not as_json:
+        click.echo(safe(result) if sys.stdout.isatty() else result)
 
 
 @click.group()
@@ -52,7 +49,7 @@ def list_workflows(client: "Client", as_json: bool) -> None:
 def start(client: "Client", name: str, args: tuple[str, ...], detach: bool, as_json: bool) -> None:
     """Start a workflow, follow it, and print its result. It exits as `harness run` does."""
     is_yaml = name in (each.name for each in client.workflows(yaml=True).workflows)
-    _see_through(client, client.start_workflow(name, pairs(args), yaml=is_yaml), as_json, detach)
+    _see_through(client, lambda: client.start_workflow(name, pairs(args), yaml=is_yaml), as_json, detach)
 
 
 @workflows.command("runs")
@@ -83,7 +80,7 @@ def show_run(client: "Client", run_id: str, as_json: bool) -> None:
 @with_client
 def tail(client: "Client", run_id: str, as_json: bool) -> None:
     """Show a run from its start to its end. Ctrl-C leaves it going."""
-    follow(client, client.get_workflow_run(run_id).id, as_json, in_charge=False)
+    follow(client, client.get_workflow_run(run_id).id, as_json)
 
 
 @workflows.command()
@@ -94,7 +91,9 @@ def tail(client: "Client", run_id: str, as_json: bool) -> None:
 @with_client
 def resume(client: "Client", run_id: str, args: tuple[str, ...], detach: bool, as_json: bool) -> None:
     """Try a run that failed again, repeating nothing that finished."""
-    _see_through(client, client.resume_workflow(run_id, pairs(args) or None), as_json, detach)
+    has_ended = client.get_workflow_run(run_id).status != "running"
+    after = [*client.workflow_events(run_id)][-1].id if has_ended else ""
+    _see_through(client, lambda: client.resume_workflow(run_id, pairs(args) or None), as_json, detach, after)
 
 
 @workflows.command()
@@ -102,5 +101,6 @@ def resume(client: "Client", run_id: str, args: tuple[str, ...], detach: bool, a
 @json_option
 @with_client
 def cancel(client: "Client", run_id: str, as_json: bool) -> None:
-    """Cancel a run."""
-    show(client.cancel_workflow(run_id), as_json)
+    """Cancel a run, and wait for it to end."""
+    client.cancel_workflow(run_id)
+    show({"run_id": run_id, "status": client.wait_workflow(run_id).status}, as_json)

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing, closing
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -25,6 +25,8 @@ class Base(Operations):
         """`patience` is for how many seconds it keeps trying while the server is away."""
         self.url, self.token = find_server(url, token)
         self.patience = patience
+        self.on_trouble: Callable[[Exception], None] = lambda error: None
+        """Told each time that it begins to wait for the server."""
 
     def _options(self) -> dict[str, Any]:
         headers = {"authorization": f"Bearer {self.token}"} if self.token else {}
@@ -53,23 +55,25 @@ class Client(Base):
         self._http.close()
 
     def send(self, ask: Ask[T]) -> T:
-        attempts = Attempts(ask, self.url, self.patience)
+        attempts = Attempts(ask, self.url, self.patience, self.on_trouble)
         while True:
             try:
-                return ask.read(self._http.send(ask.request(self._http)))
+                if ask.is_final(answer := ask.read(self._http.send(ask.request(self._http)))):
+                    return answer
+                attempts.succeeded()
             except TROUBLE as error:
                 time.sleep(attempts.pause_after(error))
 
-    def follow(self, stream: Follow) -> Iterator[Event]:
-        attempts = Attempts(stream.ask, self.url, self.patience)
+    def follow(self, stream: Follow) -> Generator[Event, None, None]:
+        attempts = Attempts(stream.ask, self.url, self.patience, self.on_trouble)
         while True:
             try:
                 with closing(self._http.send(stream.ask.request(self._http), stream=True)) as response:
                     if not response.is_success:
                         response.read()
                         raise refusal(response)
+                    attempts.succeeded()
                     for frame in httpx2.EventSource(response, max_event_size=None):
-                        attempts.succeeded()
                         yield stream.hear(frame)
                 stream.require_end(response)
                 return
@@ -94,23 +98,25 @@ class AsyncClient(Base):
         await self._http.aclose()
 
     async def send(self, ask: Ask[T]) -> T:
-        attempts = Attempts(ask, self.url, self.patience)
+        attempts = Attempts(ask, self.url, self.patience, self.on_trouble)
         while True:
             try:
-                return ask.read(await self._http.send(ask.request(self._http)))
+                if ask.is_final(answer := ask.read(await self._http.send(ask.request(self._http)))):
+                    return answer
+                attempts.succeeded()
             except TROUBLE as error:
                 await asyncio.sleep(attempts.pause_after(error))
 
-    async def follow(self, stream: Follow) -> AsyncIterator[Event]:
-        attempts = Attempts(stream.ask, self.url, self.patience)
+    async def follow(self, stream: Follow) -> AsyncGenerator[Event, None]:
+        attempts = Attempts(stream.ask, self.url, self.patience, self.on_trouble)
         while True:
             try:
                 async with aclosing(await self._http.send(stream.ask.request(self._http), stream=True)) as response:
                     if not response.is_success:
                         await response.aread()
                         raise refusal(response)
+                    attempts.succeeded()
                     async for frame in httpx2.EventSource(response, max_event_size=None):
-                        attempts.succeeded()
                         yield stream.hear(frame)
                 stream.require_end(response)
                 return

@@ -1,6 +1,7 @@
 """What to send, when to try again and how to read the answer. There is no I/O here, so both clients share it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -24,9 +25,12 @@ class ApiError(Exception):
     """The server refused. `code` is one of the API's."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
+        super().__init__(status, code, message)
         self.status = status
         self.code = code
+
+    def __str__(self) -> str:
+        return str(self.args[2])
 
 
 class Unreachable(ConnectionError):
@@ -53,15 +57,15 @@ class Ask(Generic[T]):
     headers: dict[str, str] = field(default_factory=dict)
     repeatable: bool = False
     """It changes something, but sending it twice does no more than once."""
-    waits: bool = False
-    """The answer may be long in coming."""
+    is_final: Callable[[T], bool] = lambda answer: True
+    """Until it is, the request is made again."""
 
     def request(self, http: httpx2.Client | httpx2.AsyncClient) -> httpx2.Request:
+        query = {name: value for name, value in self.query.items() if value is not None and value != ""}
         return http.build_request(
             self.method,
-            self.path,
+            httpx2.URL(self.path).copy_merge_params(query) if query else self.path,
             content=None if self.body is None else msgspec.json.encode(self.body),
-            params={name: value for name, value in self.query.items() if value},
             headers=self.headers | ({} if self.body is None else {"content-type": "application/json"}),
         )
 
@@ -72,16 +76,18 @@ class Ask(Generic[T]):
             return msgspec.json.decode(response.content or b"null", type=self.answer)
         except msgspec.DecodeError as error:
             raise ApiError(
-                response.status_code, "", f"{response.request.url.host} is not a harness server: {error}"
+                response.status_code,
+                "",
+                f"{response.request.url.host} did not answer with the JSON that was expected: {error}",
             ) from error
 
 
 class Attempts:
-    def __init__(self, ask: Ask[Any], url: str, patience: float) -> None:
+    def __init__(self, ask: Ask[Any], url: str, patience: float, on_trouble: Callable[[Exception], None]) -> None:
         self._ask = ask
         self._url = url
         self._patience = patience
-        self._began = time.monotonic()
+        self._on_trouble = on_trouble
         self.succeeded()
 
     def succeeded(self) -> None:
@@ -91,17 +97,14 @@ class Attempts:
     def pause_after(self, error: Exception) -> float:
         """How long to wait before the next attempt. It raises if there is to be none."""
         now, repeatable = time.monotonic(), self._ask.repeatable or self._ask.method == "GET"
-        lasted, self._began = now - self._began, now
         if isinstance(error, ApiError):
             passing = repeatable and error.status in PASSING_STATUSES and error.code not in LASTING_CODES
         else:
             passing = repeatable or isinstance(error, NEVER_SENT)
-        if self._ask.waits and not isinstance(error, NEVER_SENT) and lasted > 2 * LONGEST_PAUSE_SECONDS:
-            self.succeeded()  # The server was there for all that time.
-            if isinstance(error, httpx2.ReadTimeout):
-                return 0
-        self._failing_since = self._failing_since or now
-        if passing and now - self._failing_since < self._patience:
+        if passing and self._patience and self._failing_since is None:
+            self._failing_since = now
+            self._on_trouble(error)
+        if passing and now - (self._failing_since or now) < self._patience:
             self._pause = min(self._pause * 1.5, LONGEST_PAUSE_SECONDS)
             return self._pause
         if isinstance(error, ApiError):

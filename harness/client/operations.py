@@ -1,6 +1,6 @@
 """Each thing that a client can do, written once as the request that does it."""
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping, Sequence
 from datetime import datetime
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import msgspec
 
-from harness.client.exchange import Ask, Follow
+from harness.client.exchange import ApiError, Ask, Follow
 from harness.events.keys import Scope
 from harness.shapes.automation import ExecutionInfo, ExecutionList, JobInfo, JobList, JobRequest, WorkerList
 from harness.shapes.conversations import ConversationFork, ConversationList, Messages, SearchResults
@@ -25,6 +25,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 NOTHING = type(None)
+WAIT_SECONDS = 20
+"""Short enough for any proxy."""
 SCRIPTS, SCRIPT_RUNS = "/v1/script-workflows", "/v1/script-workflow-runs"
 
 
@@ -47,9 +49,9 @@ class Streaming(Generic[P]):
         self._build = build
 
     @overload
-    def __get__(self, client: "Client", owner: type) -> Callable[P, Iterator[Event]]: ...
+    def __get__(self, client: "Client", owner: type) -> Callable[P, Generator[Event, None, None]]: ...
     @overload
-    def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, AsyncIterator[Event]]: ...
+    def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, AsyncGenerator[Event, None]]: ...
     def __get__(self, client: Any, owner: type) -> Any:
         return _bound(self._build, client, "follow")
 
@@ -64,7 +66,7 @@ def _bound(build: Callable[..., Any], client: Any, performer: str) -> Any:
 
 def _part(name: str) -> str:
     if not name:
-        raise ValueError("an id or name cannot be empty")
+        raise ApiError(404, "not_found", "an id or name cannot be empty")
     return quote(name, "").replace(".", "%2E")
 
 
@@ -72,8 +74,15 @@ def _once(path: str, answer: type[T], body: object, key: str) -> Ask[T]:
     return Ask("POST", path, answer, body, headers={"idempotency-key": key or str(uuid4())}, repeatable=True)
 
 
+def _waiting(path: str, answer: type[T]) -> Ask[T]:
+    def has_ended(run: Any) -> bool:
+        return run.status in ("completed", "failed", "cancelled")
+
+    return Ask("GET", f"{path}/wait", answer, query={"seconds": WAIT_SECONDS}, is_final=has_ended)
+
+
 def _following(path: str, after: str) -> Ask[Any]:
-    return Ask("GET", f"{path}/events", object, headers={"last-event-id": after} if after else {}, waits=True)
+    return Ask("GET", f"{path}/events", object, headers={"last-event-id": after} if after else {})
 
 
 class Operations:
@@ -102,14 +111,16 @@ class Operations:
     @Operation
     def wait(self, run_id: str) -> Ask[RunInfo]:
         """The run once it has ended, however it did."""
-        return Ask("GET", f"/v1/runs/{_part(run_id)}/wait", RunInfo, waits=True)
+        return _waiting(f"/v1/runs/{_part(run_id)}", RunInfo)
 
     @Operation
     def get_run(self, run_id: str) -> Ask[RunInfo]:
         return Ask("GET", f"/v1/runs/{_part(run_id)}", RunInfo)
 
     @Operation
-    def runs(self, *, status: str = "", conversation_id: str = "", limit: int = 0, cursor: str = "") -> Ask[RunPage]:
+    def runs(
+        self, *, status: str = "", conversation_id: str = "", limit: int | None = None, cursor: str = ""
+    ) -> Ask[RunPage]:
         query = {"status": status, "conversation_id": conversation_id, "limit": limit, "cursor": cursor}
         return Ask("GET", "/v1/runs", RunPage, query=query)
 
@@ -148,11 +159,11 @@ class Operations:
     # Conversations
 
     @Operation
-    def conversations(self, *, limit: int = 0, offset: int = 0) -> Ask[ConversationList]:
+    def conversations(self, *, limit: int | None = None, offset: int = 0) -> Ask[ConversationList]:
         return Ask("GET", "/v1/conversations", ConversationList, query={"limit": limit, "offset": offset})
 
     @Operation
-    def search(self, words: str, *, limit: int = 0) -> Ask[SearchResults]:
+    def search(self, words: str, *, limit: int | None = None) -> Ask[SearchResults]:
         return Ask("GET", "/v1/conversations/search", SearchResults, query={"q": words, "limit": limit})
 
     @Operation
@@ -189,7 +200,7 @@ class Operations:
 
     @Operation
     def workflow_runs(
-        self, *, yaml: bool = False, status: str = "", limit: int = 0, cursor: str = ""
+        self, *, yaml: bool = False, status: str = "", limit: int | None = None, cursor: str = ""
     ) -> Ask[WorkflowPage]:
         query = {"status": status, "limit": limit, "cursor": cursor}
         return Ask("GET", "/v1/workflow-runs" if yaml else SCRIPT_RUNS, WorkflowPage, query=query)
@@ -200,7 +211,7 @@ class Operations:
 
     @Operation
     def wait_workflow(self, run_id: str) -> Ask[WorkflowRun]:
-        return Ask("GET", f"{SCRIPT_RUNS}/{_part(run_id)}/wait", WorkflowRun, waits=True)
+        return _waiting(f"{SCRIPT_RUNS}/{_part(run_id)}", WorkflowRun)
 
     @Streaming
     def workflow_events(self, run_id: str, after: str = "") -> Follow:
@@ -242,7 +253,7 @@ class Operations:
         return Ask("POST", f"/v1/cron/jobs/{_part(name)}/run", ExecutionInfo)
 
     @Operation
-    def executions(self, name: str, *, limit: int = 0, offset: int = 0) -> Ask[ExecutionList]:
+    def executions(self, name: str, *, limit: int | None = None, offset: int = 0) -> Ask[ExecutionList]:
         return Ask(
             "GET", f"/v1/cron/jobs/{_part(name)}/executions", ExecutionList, query={"limit": limit, "offset": offset}
         )
@@ -266,7 +277,7 @@ class Operations:
         return Ask("GET", "/v1/providers", ProviderList)
 
     @Operation
-    def usage(self, *, days: int = 0, interval: str = "") -> Ask[UsageReport]:
+    def usage(self, *, days: int | None = None, interval: str = "") -> Ask[UsageReport]:
         return Ask("GET", "/v1/usage", UsageReport, query={"days": days, "interval": interval})
 
     @Operation

@@ -30,6 +30,7 @@ class RunStarted(RunFact, frozen=True, tag="run.started"):
     images: tuple[Image, ...] = ()
     previous_run_id: str = ""
     forked_from: str = ""
+    fork_step: int | None = None
     carries_on: bool = False
     """A fork whose history already holds its prompt."""
 

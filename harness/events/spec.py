@@ -169,8 +169,8 @@ class Spec(Struct, frozen=True, omit_defaults=True, kw_only=True):
     branch: str = ""
     base: Revision = ""
     """Where a new branch starts, if not at HEAD."""
-    base_may_be_gone: bool = False
-    """It is a thread's last branch, which may since have been merged and deleted."""
+    follows_on: bool = False
+    """In place of `base`, the last branch of its conversation, unless that was deleted."""
     extra_dirs: tuple[str, ...] = ()
     permissions: Permissions
     rules: tuple[PermissionRule, ...] = ()

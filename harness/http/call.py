@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Collection, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -46,6 +47,10 @@ WRONG_TYPE = re.compile(r"Expected `[^`]*`, got `")
 
 class TenantQuery(Struct, frozen=True):
     tenant_id: str = ""
+
+
+class WaitQuery(Struct, frozen=True):
+    seconds: Annotated[float, Meta(gt=0, le=10**6)] | None = None
 
 
 class PageQuery(TenantQuery, frozen=True):
@@ -133,12 +138,13 @@ class Call(Request[Caller, None, Any]):
                 raise invalid(str(error)[:500]) from error
             raise HarnessError("invalid_json", str(error) if body else "the request has no body") from error
 
-    async def while_connected(self, wait: Coroutine[Any, Any, T]) -> T:
-        """A wait that nobody is left to hear is given up."""
-        waiting = asyncio.create_task(wait)
+    async def wait_for(self, ending: Coroutine[Any, Any, object], seconds: float | None = None) -> None:
+        """For at most so long, and only while the client is there to hear of it."""
+        waiting = asyncio.create_task(ending)
         watcher = asyncio.create_task(on_disconnect(self.receive, waiting.cancel))
         try:
-            return await waiting
+            with suppress(TimeoutError):
+                await asyncio.wait_for(waiting, seconds)
         finally:
             watcher.cancel()
 

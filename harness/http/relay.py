@@ -107,7 +107,7 @@ async def stream_orders(request: Call, worker_id: str, query: Greeting) -> ASGIA
     async def stream(scope: Scope, receive: Receive, send: Send) -> None:
         watcher = asyncio.create_task(on_disconnect(receive, hang_up))
         try:
-            await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
+            await send({"type": "http.response.start", "status": 200, "headers": [*HEADERS]})
             while (frame := await next_frame()) and still_allowed(request):
                 await send({"type": "http.response.body", "body": frame, "more_body": True})
             await send({"type": "http.response.body", "body": b"", "more_body": False})

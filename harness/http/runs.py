@@ -3,7 +3,7 @@
 from litestar.types import ASGIApp
 
 from harness.events.run import RunEnded
-from harness.http.call import Call, PageQuery
+from harness.http.call import Call, PageQuery, WaitQuery
 from harness.http.frames import run_frames, seq_of
 from harness.http.routes import ONCE, READ, RESUMABLE, SSE, STARTING, WRITE, Routes
 from harness.http.sse import event_stream
@@ -52,9 +52,10 @@ async def get_run(request: Call, run_id: str) -> RunInfo:
 
 
 @route("GET /v1/runs/{run_id}/wait", READ, timed=False)
-async def wait_for_run(request: Call, run_id: str) -> RunInfo:
-    """Get a run once it has ended."""
-    return await request.while_connected(request.services.runs.outcome(request.caller, run_id))
+async def wait_for_run(request: Call, run_id: str, query: WaitQuery) -> RunInfo:
+    """Get a run once it has ended, or after so many seconds."""
+    await request.wait_for(request.services.runs.outcome(request.caller, run_id), query.seconds)
+    return await get_run(request, run_id)
 
 
 @route("GET /v1/runs/{run_id}/summary", READ, errors="run_not_finished")

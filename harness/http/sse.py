@@ -12,11 +12,11 @@ from harness.events.fact import Record
 from harness.events.tail import Render, Tail
 from harness.http.call import Call, on_disconnect
 
-HEADERS = [
+HEADERS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
-]
+)
 PING = b": ping\n\n"
 
 
@@ -57,7 +57,7 @@ class EventStream:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The length tells a client that it has seen the end, and was not cut off.
-        headers = HEADERS if self.tail else [*HEADERS, (b"content-length", b"0")]
+        headers = [*HEADERS] if self.tail else [*HEADERS, (b"content-length", b"0")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         last = await self._follow(self.tail, receive, send) if self.tail else b""
         await send({"type": "http.response.body", "body": last, "more_body": False})

@@ -51,7 +51,7 @@ async def get_subagent(request: Call, name: str) -> SubagentInfo:
 @route("POST /v1/subagents/{name}/wait", READ, timed=False)
 async def wait_for_subagent(request: Call, name: str) -> SubagentInfo:
     """Get a subagent once it has ended."""
-    await request.while_connected(request.services.runs.outcome(request.caller, _describe(request, name).run_id))
+    await request.wait_for(request.services.runs.outcome(request.caller, _describe(request, name).run_id))
     return _describe(request, name)
 
 

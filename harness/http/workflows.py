@@ -9,7 +9,7 @@ from harness.errors import invalid
 from harness.events import workflow as wf
 from harness.events.fact import Record
 from harness.events.spec import Dollars
-from harness.http.call import Call, PageQuery
+from harness.http.call import Call, PageQuery, WaitQuery
 from harness.http.checkpoints import Resumption
 from harness.http.frames import seq_of, workflow_frames
 from harness.http.routes import ONCE, READ, RESUMABLE, SSE, STARTING, WRITE, Routes
@@ -185,9 +185,10 @@ async def get_script_run(request: Call, run_id: str) -> WorkflowRun:
 
 @route("GET /v1/script-workflow-runs/{run_id}/wait", READ, timed=False)
 @route("GET /v1/workflow-runs/{run_id}/wait", READ, timed=False)
-async def wait_for_workflow(request: Call, run_id: str) -> WorkflowRun:
-    """Get a workflow's run once it has ended."""
-    return await request.while_connected(request.services.workflows.outcome(request.caller, run_id))
+async def wait_for_workflow(request: Call, run_id: str, query: WaitQuery) -> WorkflowRun:
+    """Get a workflow's run once it has ended, or after so many seconds."""
+    await request.wait_for(request.services.workflows.ending(request.caller, run_id), query.seconds)
+    return await get_script_run(request, run_id)
 
 
 @route("GET /v1/workflow-runs/{run_id}", READ)

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, get_type_hints, overload
 
 import msgspec
 
@@ -13,6 +14,10 @@ from harness.importing import import_file
 from harness.tools.tool import Args, Context, Tool, schema_for
 
 
+@overload
+def tool(function: Callable[..., Any], /) -> Tool: ...
+@overload
+def tool(*, mutating: bool = True, deferred: bool = False) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, *, mutating: bool = True, deferred: bool = False) -> Any:
     """Make a function a tool. Its parameters are the schema, and its docstring the description.
 
@@ -20,7 +25,7 @@ def tool(function: Callable[..., Any] | None = None, *, mutating: bool = True, d
     A parameter annotated `Context` gets the call's context, with the run's workspace.
     """
     if function is None:
-        return lambda function: tool(function, mutating=mutating, deferred=deferred)
+        return partial(tool, mutating=mutating, deferred=deferred)
     name = msgspec.convert(function.__name__, ToolName)
     hints = get_type_hints(function, include_extras=True)
     wants_context, fields = [], []

@@ -131,13 +131,11 @@ class Workflows:
         run = replace(run, status="waiting_for_checkpoint") if run.checkpoint_id else run
         return await self._log.query_aside(lambda db: _with_steps(run, _records(db, row.stream)))
 
-    async def outcome(self, caller: Caller, run_id: str) -> WorkflowRun:
-        """Wait for it to end."""
+    async def ending(self, caller: Caller, run_id: str) -> None:
         if not await self._log.wait_until(
             self.find(caller, run_id).stream, lambda: self.find(caller, run_id).status != "running"
         ):
             raise HarnessError("shutting_down", f'the server is stopping; "{run_id}" goes on at its next start')
-        return self.describe(self.find(caller, run_id))
 
     def _spec_under(self, parent: Parent, stream: Stream) -> Spec:
         caller = Caller(stream.tenant, (), parent.spec.key_prefix)

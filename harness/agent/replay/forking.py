@@ -62,9 +62,8 @@ def plan_fork(
     spec = replace(inherited_spec(rollout.started.spec, caller, run, snapshot), workspace=workspace)
     if not rollout.run_id:
         spec = replace(spec, model=spec.model or defaults.model, max_steps=defaults.max_steps)
-    started = ev.RunStarted(
-        0, prompt or rollout.started.prompt, _changed(spec, changes), forked_from=rollout.run_id, carries_on=not prompt
-    )
+    started = ev.RunStarted(0, prompt or rollout.started.prompt, _changed(spec, changes), carries_on=not prompt)
+    started = replace(started, forked_from=rollout.run_id, fork_step=step)
     todos = [each.todos for each in events if isinstance(each, ev.TodosUpdated)][-1:]
     activations = (replace(each, step=0) for each in events if isinstance(each, ev.ToolsActivated))
     skill = [replace(each, step=0) for each in events if isinstance(each, ev.SkillActivated)][-1:]

@@ -119,8 +119,8 @@ def changed(whose: Whose, job: Job, asked: JobRequest) -> Job:
     job = Job(**{name: given.get(name, getattr(job, name)) for name in Job.__struct_fields__})
     if not (job.name.strip() and job.schedule.strip()):
         raise invalid("name and schedule are required")
-    if not job.name.isprintable():
-        raise bad_job("name is one line of text")
+    if not job.name.isprintable() or "/" in job.name:
+        raise bad_job("name is one line of text, with no /")
     if not whose.has(job):
         raise invalid("a job cannot be moved to another conversation or agent from here")
     if job.execution_type not in get_args(ExecutionType):

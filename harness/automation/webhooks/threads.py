@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from harness.agent.commands import Commands
 from harness.agent.once import Once, claimed
-from harness.agent.runs import Runs
 from harness.agent.starting import Extras, Starter
 from harness.agent.world import World
 from harness.auth import Caller
@@ -19,9 +18,8 @@ from harness.events.claims import ThreadNamed, delivery_stream
 from harness.events.conversation import conversation_stream
 from harness.events.fact import DEFAULT_TENANT, Stream
 from harness.events.log import Conflict
-from harness.events.run import WorkspaceProvisioned
 from harness.events.spec import Labels, Name, TrustTier
-from harness.projections.runs import newest_in, runs_of, unfinished_in
+from harness.projections.runs import newest_in, unfinished_in
 from harness.shapes.requests import AnyWorkspaceType, RunRequest
 
 Association = Literal[
@@ -136,18 +134,10 @@ class Threads:
             if_busy=if_busy,
             **{name: getattr(hook, name) for name in Hook.__struct_fields__ if name in RunRequest.__struct_fields__},
         )
-        extras = Extras(base_ref=self._last_branch(hook.tenant, message.conversation), once=self._once(message))
+        extras = Extras(once=self._once(message), follows_on=True)
         return Receipt(
             "queued", await self._starter.start(self._caller(message), request, "", extras), message.conversation
         )
-
-    def _last_branch(self, tenant: str, conversation: str) -> str:
-        """That of the latest run which has made its worktree, or is yet to."""
-        for run, _ in reversed(runs_of(self._log.db, tenant, conversation)):
-            branch = Runs(self._log).spec_of(run).branch
-            if not branch or isinstance(self._log.read.at(run, 1), WorkspaceProvisioned | None):
-                return branch
-        return ""
 
 
 @contextmanager
