@@ -1,14 +1,11 @@
-// Forking a run at a step, and finding that step again.
+// Forking a run at a step.
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { go, path, withQuery } from "../lib/route.js";
 import { ask, field } from "../ui/forms.js";
 import { modelInput } from "../ui/models.js";
 
-// A fork's events name its source but not the step, so the browser that made it keeps that.
-const stepKey = (fork) => `harness.fork.${fork}`;
-
-export function compareLink(source, fork, step = localStorage.getItem(stepKey(fork))) {
+export function compareLink(source, fork, step) {
   return withQuery(path`#/compare/${source}/${fork}`, { step });
 }
 
@@ -21,8 +18,7 @@ export function askToFork(id, step) {
       prompt,
       model: model.trim(),
     });
-    localStorage.setItem(stepKey(made.run_id), step);
-    go(compareLink(id, made.run_id));
+    go(compareLink(id, made.run_id, step));
   };
   ask(
     step ? `Fork after step ${step}` : "Fork from the start",

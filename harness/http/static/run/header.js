@@ -28,7 +28,7 @@ export function runHeader(run, { level = "h1", linked = false } = {}) {
   function show(info) {
     const status = run.ending?.status ?? info.status;
     const end = run.ending?.time ?? (hasEnded(status) ? Date.parse(info.updated_at) : Date.now());
-    const { forked_from, previous_run_id } = run.opening ?? {};
+    const { forked_from, fork_step, previous_run_id } = run.opening ?? {};
     const pairs = [
       ["Model", info.model],
       ["Started", time(info.created_at)],
@@ -43,7 +43,11 @@ export function runHeader(run, { level = "h1", linked = false } = {}) {
       [
         "Forked from",
         !linked &&
-          forked_from && [runLink(forked_from), " · ", h("a", { href: compareLink(forked_from, info.id) }, "compare")],
+          forked_from && [
+            runLink(forked_from),
+            " · ",
+            h("a", { href: compareLink(forked_from, info.id, fork_step) }, "compare"),
+          ],
       ],
     ];
     sync(title, [[info.id, firstLine(info.prompt), status, run.restarts]], titleRow);
