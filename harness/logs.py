@@ -3,11 +3,17 @@
 import logging
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 working_on: ContextVar[str] = ContextVar("working_on", default="")
+
+
+@lru_cache(maxsize=1)
+def _second(moment: int) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%S}"
 
 
 class Formatter(logging.Formatter):
@@ -19,7 +25,7 @@ class Formatter(logging.Formatter):
         fields: dict[str, Any] = getattr(record, "fields", None) or (
             {"run_id": run} if (run := working_on.get()) else {}
         )
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        time = f"{_second(int(record.created))}.{int(record.msecs):03}Z"
         message = record.getMessage().encode(errors="replace").decode()
         trace = self.formatException(record.exc_info).encode(errors="replace").decode() if record.exc_info else ""
         if self._as_json:
@@ -30,6 +36,9 @@ class Formatter(logging.Formatter):
 
 
 def log_to_stderr(level: str, *, as_json: bool) -> None:
+    # No line shows these, and finding them is half of a line's cost.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     (handler := logging.StreamHandler()).setFormatter(Formatter(as_json=as_json))
     # Only we get the chosen level: below a warning, libraries log whole URLs and headers.
     logging.basicConfig(level=logging.ERROR if level == "error" else logging.WARNING, handlers=[handler])

@@ -129,12 +129,13 @@ async def _end(live: LiveRun, end: End) -> Action | None:
     if belongings := live.world.belongings.get(live.run.id):
         await belongings.release()
     put_away = await own_workspace.put_away(live, end.last)
-    while not await live.journal.close([*end.before, *put_away, sealed(end, live.run, seen)], seen.seq):
+    while not await live.journal.close(last := [*end.before, *put_away, sealed(end, live.run, seen)], seen.seq):
         live.read_inbox()
         # A late command may be a reason to go on. A failure stands, and takes the command into its history.
         if isinstance(end.last, ev.RunCompleted):
             return None
         seen = live.inbox
+    live.pass_history_on(last)
     return Wait()
 
 

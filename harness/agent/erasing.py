@@ -112,6 +112,7 @@ class Eraser:
         """Each goes unless it has moved past those seqs, as it does when a run joins."""
         runs = [run for each in idle for run, _ in runs_of(self._log.db, each.tenant, each.name)]
         for run in runs:
+            self._world.histories.forget(run)
             await self._forget_files(run)
         async with self._archive.lock if self._archive else nullcontext():
             try:

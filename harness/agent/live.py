@@ -1,8 +1,7 @@
 """A run while it is being driven: its folded state, kept in step with what is appended."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -23,6 +22,30 @@ from harness.providers.puppet import Puppet
 from harness.tools.tool import Context, success
 
 
+class Interruptible:
+    """A block that is abandoned, quietly, on a cancel or a pause."""
+
+    def __init__(self, when: float | None) -> None:
+        self._scope: asyncio.Timeout | None = asyncio.Timeout(when)
+
+    def interrupt(self) -> None:
+        if self._scope and not self._scope.expired():
+            self._scope.reschedule(0)
+
+    async def __aenter__(self) -> None:
+        assert self._scope
+        await self._scope.__aenter__()
+
+    async def __aexit__(self, *error: Any) -> bool:
+        scope, self._scope = self._scope, None
+        assert scope
+        try:
+            await scope.__aexit__(*error)
+        except TimeoutError:
+            return True
+        return False
+
+
 class LiveRun:
     def __init__(self, world: World, stream: Stream) -> None:
         self.world = world
@@ -36,7 +59,7 @@ class LiveRun:
         self._toolbox: Toolbox | None = None
         self._placed = self.run.placed
         self._prompt: Prompt | None = None
-        self._interruption: asyncio.Timeout | None = None
+        self._interruption: Interruptible | None = None
         self.read_inbox()
 
     def read_inbox(self) -> None:
@@ -67,7 +90,15 @@ class LiveRun:
     def transcript(self) -> Transcript:
         """Read when first needed, which is after every earlier run of the conversation has ended."""
         events, self._events = self._events, []
+        if warm := self.world.histories.take(self.world.log, self.stream):
+            transcript, self._prompt = warm
+            return transcript.extend(events)
         return transcript_of(self.world.log.db, self.stream, events)
+
+    def pass_history_on(self, last: Sequence[Fact]) -> None:
+        """Once these have ended the run."""
+        if self._prompt:
+            self.world.histories.keep(self.stream, self.transcript.extend(last), self._prompt)
 
     @property
     def toolbox(self) -> Toolbox:
@@ -82,9 +113,13 @@ class LiveRun:
     def prompt(self) -> Prompt:
         """The same object for as long as it only grows, so that its encoding is kept."""
         transcript, system, tools = self.transcript, system_prompt(self.run), self.toolbox.offered
-        prompt = self._prompt
-        if not (prompt and prompt.messages is transcript.messages and (prompt.system, prompt.tools) == (system, tools)):
-            prompt = self._prompt = Prompt(system, tools, transcript.messages, self.run.spec.reasoning_effort)
+        prompt, effort = self._prompt, self.run.spec.reasoning_effort
+        if not (
+            prompt
+            and prompt.messages is transcript.messages
+            and (prompt.system, prompt.tools, prompt.effort) == (system, tools, effort)
+        ):
+            prompt = self._prompt = Prompt(system, tools, transcript.messages, effort)
         prompt.position = Position(transcript.task.content, transcript.replies, transcript.replies_to_task)
         return prompt
 
@@ -94,24 +129,13 @@ class LiveRun:
             return Puppet(spec.tool_call)
         return await self.world.route(self.stream.tenant, model or spec.called_model, provider, spec.max_cost_usd)
 
-    @asynccontextmanager
-    async def interruptible(self) -> AsyncIterator[None]:
-        """A block that is abandoned, quietly, on a cancel or a pause."""
-        try:
-            async with asyncio.timeout(None) as scope:
-                self._interruption = scope
-                if self.paused or self.inbox.cancelled:
-                    self._interrupt()
-                yield
-        except TimeoutError:
-            if not scope.expired():
-                raise
-        finally:
-            self._interruption = None
+    def interruptible(self) -> "Interruptible":
+        self._interruption = Interruptible(0 if self.paused or self.inbox.cancelled else None)
+        return self._interruption
 
     def _interrupt(self) -> None:
-        if self._interruption and not self._interruption.expired():
-            self._interruption.reschedule(0)
+        if self._interruption:
+            self._interruption.interrupt()
 
 
 def toolbox_for(world: World, stream: Stream, run: Run) -> Toolbox:

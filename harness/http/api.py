@@ -1,12 +1,13 @@
 """The routes as one ASGI application."""
 
 import asyncio
+import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from litestar import Litestar
+from litestar import HttpMethod, Litestar
 from litestar.config.cors import CORSConfig
-from litestar.datastructures import State
+from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from harness.errors import HarnessError
@@ -40,33 +41,41 @@ MODULES = (
     *(cron, relay, webhooks, mcp, catalog, keys),
 )
 ROUTES = describing([route for module in MODULES for route in module.route])
+CONVERSATIONS = f"{conversations.PREFIX}/"
 SERVED = (*ROUTES, *console.route)
 
 
 def create_api(services: Services, own_hosts: Collection[str], routes: Sequence[Route] = SERVED) -> ASGIApp:
-    cors = CORSConfig(list(services.cors_origins), allow_headers=["*"]) if services.cors_origins else None
+    def handler(route: Route) -> HTTPRouteHandler:
+        async def handle(scope: Scope, receive: Receive, send: Send) -> None:
+            request = Call(services, api, scope, receive)
+            try:
+                if services.auth_disabled:
+                    refuse_foreigners(request, own_hosts)
+                answer = await route.answer(request)
+            except HarnessError as error:
+                answer = envelope(error)
+            await answer(scope, receive, send)
+
+        async def hand_over() -> ASGIApp:
+            return handle
+
+        paths = [re.sub(r"{(\w+)}", r"{\1:str}", path) for path in (route.path, *route.aliases)]
+        return HTTPRouteHandler(paths, http_method=HttpMethod(route.method), status_code=200)(hand_over)
+
     app = Litestar(
-        [route.for_litestar() for route in routes],
-        state=State({"services": services}),
-        request_class=Call,
-        cors_config=cors,
+        list(map(handler, routes)),
+        cors_config=CORSConfig(list(services.cors_origins), allow_headers=["*"]) if services.cors_origins else None,
         exception_handlers={Exception: answer_error},
         openapi_config=None,
         logging_config=None,
     )
 
     async def api(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"].startswith(f"{conversations.PREFIX}/"):
+        if scope["path"].startswith(CONVERSATIONS):
             # A conversation's id may be any text, so its routes decode the path themselves.
             scope["path"] = scope["raw_path"].decode("latin-1")
-        try:
-            if services.auth_disabled:
-                refuse_foreigners(scope, own_hosts, services.cors_origins)
-        except HarnessError as error:
-            await envelope(error)(scope, receive, send)
-            return
         with suppress(asyncio.CancelledError):  # The connection is gone, or the server is stopping.
             await app(scope, receive, send)
 
-    app.state["api"] = api
     return api

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Collection, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
 
 import msgspec
-from litestar import Request
-from litestar.exceptions import InternalServerException
-from litestar.types import Receive
+from litestar.types import ASGIApp, Receive
 from msgspec import Meta, Struct
 
 from harness.agent.commands import Commands
@@ -86,16 +86,24 @@ class Services:
     cors_origins: Collection[str]
 
 
-class Call(Request[Caller, None, Any]):
-    @property
-    def services(self) -> Services:
-        services: Services = self.app.state["services"]
-        return services
+class Call:
+    """One request. Litestar's own class costs several times as much to make and to read a body through."""
 
-    @property
-    def caller(self) -> Caller:
-        """Set by the route."""
-        return self.user
+    caller: Caller
+    """Set by the route, if it takes a key."""
+
+    def __init__(self, services: Services, api: ASGIApp, scope: Any, receive: Receive) -> None:
+        self.services = services
+        self.api = api
+        self.scope = scope
+        self.receive = receive
+        self._headers: dict[bytes, bytes] = dict(reversed(scope["headers"]))
+        self._body: bytes | None = None
+        self._most_bytes = 0
+
+    @cached_property
+    def query_params(self) -> dict[str, str]:
+        return dict(parse_qsl(self.scope["query_string"].decode(errors="replace")))
 
     @property
     def tenant(self) -> str:
@@ -103,10 +111,7 @@ class Call(Request[Caller, None, Any]):
         return self.caller.acting_for(self.query_params.get("tenant_id")) or DEFAULT_TENANT
 
     def header(self, name: bytes) -> str:
-        for key, value in self.scope["headers"]:
-            if key == name:
-                return value.decode("latin-1")
-        return ""
+        return self._headers.get(name, b"").decode("latin-1")
 
     @property
     def idempotency_key(self) -> str:
@@ -123,11 +128,23 @@ class Call(Request[Caller, None, Any]):
             token = self.query_params.get("token", "") if token_in_query else ""
         return self.services.keys.authenticate(token.strip())
 
+    def limit_body(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._check_size(int(self._headers.get(b"content-length", 0)))
+
+    def _check_size(self, size: int) -> None:
+        if size > self._most_bytes:
+            raise HarnessError("request_too_large", f"a body is at most {self._most_bytes} bytes")
+
     async def raw_body(self) -> bytes:
-        try:
-            return await self.body()
-        except InternalServerException as error:
-            raise invalid("the client left before it had sent its request") from error
+        body = bytearray()
+        while self._body is None:
+            if (message := await self.receive())["type"] != "http.request":
+                raise invalid("the client left before it had sent its request")
+            body += message.get("body", b"")
+            self._check_size(len(body))
+            self._body = None if message.get("more_body") else bytes(body)
+        return self._body
 
     async def parse_body(self, kind: type[T], *, optional: bool = False) -> T:
         body = await self.raw_body()

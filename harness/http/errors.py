@@ -1,7 +1,6 @@
 """Every error, the framework's too, as the API's envelope."""
 
 import logging
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -39,33 +38,29 @@ CODES = {
 STATUS = {code: status for status, codes in CODES.items() for code in codes}
 OTHER_STATUS = {TooSlow: 408, NameOfBuiltIn: 409}
 """Two codes have a second status."""
-FRAMEWORK_CODES = {404: "not_found", 405: "method_not_allowed", 413: "request_too_large"}
 
 
-def envelope(error: HarnessError, headers: Mapping[str, str] | None = None) -> Answer:
+FRAMEWORK_CODES = {404: "not_found", 405: "method_not_allowed"}
+
+
+def envelope(error: HarnessError) -> Answer:
     if isinstance(error, ScopeError):
         return Answer(msgspec.json.encode({"error": error.code, "required": error.required}), status=403)
-    if error.code == "unauthorized":
-        headers = {"www-authenticate": "Bearer"}
     return Answer(
         msgspec.json.encode({"error": {"code": error.code, "message": str(error)}}),
         status=OTHER_STATUS.get(type(error)) or STATUS[error.code],
-        headers=[(name.lower().encode(), value.encode()) for name, value in (headers or {}).items()],
+        headers=[(b"www-authenticate", b"Bearer")] if error.code == "unauthorized" else [],
     )
 
 
 def answer_error(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
-    answer = _answer_to(request, error)
-    headers = {name.decode(): value.decode() for name, value in answer.headers}
-    return Response(answer.body, status_code=answer.status, media_type=answer.media_type, headers=headers)
-
-
-def _answer_to(request: Request[Any, Any, Any], error: Exception) -> Answer:
-    if isinstance(error, HarnessError):
-        return envelope(error)
+    """For what no route answers: an unknown path or method, or our bug."""
+    headers = None
     if isinstance(error, HTTPException) and error.status_code < 500:
-        code = FRAMEWORK_CODES.get(error.status_code, "invalid_request")
-        return envelope(HarnessError(code, error.detail), error.headers)
-    # The path alone: the query may hold a token.
-    logger.error("%s %r failed", request.method, request.scope["path"], exc_info=error)
-    return envelope(HarnessError("internal_error", "internal error; the server's output has the details"))
+        code, headers = FRAMEWORK_CODES.get(error.status_code, "invalid_request"), error.headers
+        answer = envelope(HarnessError(code, error.detail))
+    else:
+        # The path alone: the query may hold a token.
+        logger.error("%s %r failed", request.method, request.scope["path"], exc_info=error)
+        answer = envelope(HarnessError("internal_error", "internal error; the server's output has the details"))
+    return Response(answer.body, status_code=answer.status, media_type=answer.media_type, headers=headers)

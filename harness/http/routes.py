@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, TypedDict, TypeVar, Unpack, get_type_hints
 
 import msgspec
-from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Send
 
 from harness.errors import HarnessError
@@ -77,33 +76,25 @@ class Route:
     def group(self) -> str:
         return group_of(self.path)
 
-    def for_litestar(self) -> HTTPRouteHandler:
-        async def handle(request: Call) -> ASGIApp:
-            if not self.timed:
+    async def answer(self, request: Call) -> ASGIApp:
+        if not self.timed or self.media_type == SSE:
+            return await self._answer(request)
+        try:
+            async with asyncio.timeout(seconds := request.services.timeout_seconds):
                 return await self._answer(request)
-            try:
-                async with asyncio.timeout(seconds := request.services.timeout_seconds):
-                    return await self._answer(request)
-            except TimeoutError:
-                raise HarnessError("timeout", f"the request took over {seconds:g} seconds") from None
-
-        paths = [re.sub(r"{(\w+)}", r"{\1:str}", path) for path in (self.path, *self.aliases)]
-        method: Any = self.method
-        return HTTPRouteHandler(paths, http_method=method, status_code=200, request_max_body_size=self.max_body_bytes)(
-            handle
-        )
+        except TimeoutError:
+            raise HarnessError("timeout", f"the request took over {seconds:g} seconds") from None
 
     async def _answer(self, request: Call) -> ASGIApp:
-        if int(request.header(b"content-length") or 0) > self.max_body_bytes:
-            raise HarnessError("request_too_large", f"a body is at most {self.max_body_bytes} bytes")
+        request.limit_body(self.max_body_bytes)
         await request.services.world.log.caught_up()
         if self.scope:
             # Only streams take `?token=`, as EventSource cannot set a header.
-            request.scope["user"] = caller = request.identify(token_in_query=self.media_type == SSE)
-            caller.require(self.scope)
+            request.caller = request.identify(token_in_query=self.media_type == SSE)
+            request.caller.require(self.scope)
         if self.group in request.services.disabled:
             raise HarnessError("not_configured", f"{self.group} is switched off by HARNESS_DISABLE")
-        arguments = dict(request.path_params)
+        arguments = dict(request.scope["path_params"])
         if kind := self.types.get("query"):
             arguments["query"] = request.parse_query(kind)
         if kind := self.types.get("body"):

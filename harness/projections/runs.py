@@ -51,8 +51,8 @@ def _apply(db: Connection, record: Record) -> None:
 
 RUNS = View(
     name="runs",
-    version=1,
-    schema="""
+    version=2,
+    schema=f"""
         create table runs (
             stream integer primary key,
             id text not null,
@@ -67,6 +67,7 @@ RUNS = View(
         );
         create index runs_by_tenant on runs (tenant);
         create index runs_by_status on runs (status, tenant);
+        create index runs_unfinished on runs (conversation, tenant) where status in {UNFINISHED};
     """,
     inputs=frozenset([*STATUS_AFTER, ev.UsageDelta]),
     apply=one_by_one(_apply),
@@ -111,7 +112,8 @@ def unfinished_runs(db: Database) -> list[Stream]:
 
 def unfinished_in(db: Database, tenant: str, conversation: str, limit: int = -1) -> list[Stream]:
     rows = db.conn.execute(
-        f"select id from runs where stream in ({OWNED_RUNS}) and +status in {UNFINISHED} order by stream limit ?",
+        "select id from runs indexed by runs_unfinished"
+        f" where conversation = ? and tenant = ? and status in {UNFINISHED} order by stream limit ?",
         (conversation, tenant, limit),
     )
     return [ev.run_stream(tenant, run_id, conversation) for (run_id,) in rows]

@@ -18,6 +18,7 @@ from harness.events.messages import Compaction, History, Message
 from harness.events.views import View
 
 IMAGE_TOKENS = 1500
+MESSAGE_OVERHEAD_BYTES = 200
 
 _encode = msgspec.json.Encoder().encode
 
@@ -69,6 +70,8 @@ class Transcript:
     """The latest run's prompt."""
     replies: int = 0
     replies_to_task: int = 0
+    size: int = 0
+    """In bytes, as of the last digest."""
     _hashed: int = 0
     _hash: Any = field(default_factory=sha256)
 
@@ -90,7 +93,8 @@ class Transcript:
 
     def digest(self) -> str:
         for message in self.messages[self._hashed :]:
-            self._hash.update(_encode(message))
+            self._hash.update(encoded := _encode(message))
+            self.size += len(encoded) + MESSAGE_OVERHEAD_BYTES
         self._hashed = len(self.messages)
         return str(self._hash.hexdigest()[:16])
 
@@ -131,7 +135,7 @@ class Transcript:
 
     def _replace_messages(self, messages: list[Message]) -> None:
         self.messages, self.tokens, self.uncounted_tokens = messages, sum(map(tokens_in, messages)), None
-        self._hash, self._hashed = sha256(), 0
+        self._hash, self._hashed, self.size = sha256(), 0, 0
 
 
 def _unbound(message: Message) -> Message:

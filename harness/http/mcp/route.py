@@ -19,8 +19,7 @@ route = Routes()
 @route("POST /mcp", READ, timed=False, described=SHAPES)
 async def serve_mcp(request: Call) -> ASGIApp:
     """Answer a message of the Model Context Protocol."""
-    if origin := request.header(b"origin"):  # The protocol asks for this, with or without a key.
-        refuse_other_origin(origin, request.header(b"host"), request.services.cors_origins)
+    refuse_other_origin(request)  # The protocol asks for this, with or without a key.
     server = await asyncio.to_thread(import_module, "harness.http.mcp.server")
     app: ASGIApp = server.answering(request, await request.raw_body())
     return app

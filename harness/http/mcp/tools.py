@@ -33,7 +33,7 @@ class Rest(NamedTuple):
 
     async def __call__(self, method: str, path: str, body: object = None, **query: str | int) -> Any:
         headers = {b"authorization": self.request.header(b"authorization").encode("latin-1")}
-        app: Any = self.request.app.state["api"]
+        app: Any = self.request.api
         async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://localhost") as http:
             content = None if body is None else msgspec.json.encode(body)
             response = await http.request(method, f"/v1/{path}", content=content, params=query, headers=headers)

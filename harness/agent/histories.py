@@ -1,0 +1,37 @@
+"""A long conversation's history as its last run left it, read and encoded. It is only a cache of the log."""
+
+from harness.events.conversation import conversation_stream
+from harness.events.fact import Stream
+from harness.events.log import Log
+from harness.projections.transcript import Transcript
+from harness.providers.model import Prompt
+
+FEWEST_MESSAGES = 10
+MOST_BYTES = 64 << 20
+
+
+class Histories:
+    def __init__(self) -> None:
+        self._kept: dict[tuple[str, str], tuple[str, int, Transcript, Prompt]] = {}
+        self._bytes = 0
+
+    def keep(self, run: Stream, transcript: Transcript, prompt: Prompt) -> None:
+        if len(transcript.messages) >= FEWEST_MESSAGES and run.conversation != run.name:
+            self.forget(run)
+            self._kept[run.tenant, run.conversation] = run.name, (size := 2 * transcript.size), transcript, prompt
+            self._bytes += size
+            while self._bytes > MOST_BYTES:
+                self._bytes -= self._kept.pop(next(iter(self._kept)))[1]
+
+    def take(self, log: Log, run: Stream) -> tuple[Transcript, Prompt] | None:
+        """Only if nothing came between that run and this one."""
+        if not (kept := self._kept.get((run.tenant, run.conversation))):
+            return None
+        self.forget(run)
+        head = log.read.head(conversation := conversation_stream(run.tenant, run.conversation))
+        joined = [getattr(record.event, "run_id", "") for record in log.read.page(conversation, max(0, head - 2))]
+        return kept[2:] if joined == [kept[0], run.name] else None
+
+    def forget(self, run: Stream) -> None:
+        if kept := self._kept.pop((run.tenant, run.conversation), None):
+            self._bytes -= kept[1]
