@@ -5,7 +5,7 @@ import random
 from contextlib import suppress
 
 from harness.agent.actions import Action, Note, Wait, cancelled, failed
-from harness.agent.auto_compaction import make_room
+from harness.agent.auto_compaction import is_crowded, make_room
 from harness.agent.live import LiveRun
 from harness.agent.opening import fallback_warning, next_fallback
 from harness.agent.prompt import active_rules, request_digest
@@ -15,7 +15,7 @@ from harness.errors import HarnessError
 from harness.events import run as ev
 from harness.projections.transcript import streamed_characters
 from harness.providers.failures import stated_window
-from harness.providers.model import ModelError, Route
+from harness.providers.model import ModelError, Prompt, Route
 
 
 class Asking:
@@ -46,34 +46,33 @@ class Asking:
         route = await live.route(live.run.provider)
         await live.journal.commit()
         live.world.check_spend(live.stream.tenant)
-        await self._make_room()
+        prompt = await self._prompt_that_fits()
         try:
-            return await self._call(route)
+            return await self._call(route, prompt)
         except ModelError as error:
             if live.run.spec.fallbacks is None or self._begun or not error.unavailable:
                 raise
-            return await self._fall_back(route, error)
+            return await self._fall_back(route, prompt, error)
 
     @property
     def _begun(self) -> bool:
         return self._turn is not None and self._turn.begun
 
-    async def _call(self, route: Route) -> Note:
+    async def _call(self, route: Route, prompt: Prompt) -> Note:
         live = self._live
         await live.journal.commit()
-        prompt = live.prompt()
         self._turn = turn = Turn(live.run.step, route, live.transcript.request_tokens(prompt.opening.tokens))
         reply = await route.complete(prompt, lambda delta: live.show(turn.progress(delta)))
         return Note(turn.answered(live.run, reply, request_digest(prompt, live.transcript)))
 
-    async def _fall_back(self, first: Route, first_error: ModelError) -> Note:
+    async def _fall_back(self, first: Route, prompt: Prompt, first_error: ModelError) -> Note:
         """Try each other provider once. If none answers, the first is retried as it would have been."""
         live, error, tried = self._live, first_error, [first.provider]
         while route := await next_fallback(live, live.run.spec.fallbacks or [live.world.router.default], tried):
             await self._move_to(route, error)
             tried.append(route.provider)
             try:
-                return await self._call(route)
+                return await self._call(route, prompt)
             except ModelError as another:
                 if self._begun:
                     raise
@@ -87,14 +86,15 @@ class Asking:
         resolved = ev.ProviderResolved(run.step, run.spec.called_model, route.provider, window.tokens)
         self._live.record([fallback_warning(run.step, run.provider, route.provider, error), resolved])
 
-    def _size(self) -> int:
-        return self._live.transcript.request_tokens(self._live.prompt().opening.tokens)
-
-    async def _make_room(self) -> None:
-        live, before = self._live, self._size()
-        await make_room(live, before)
-        if live.run.overflows and self._size() >= before >= live.run.window:
+    async def _prompt_that_fits(self) -> Prompt:
+        live = self._live
+        before = after = live.transcript.request_tokens((prompt := live.prompt()).opening.tokens)
+        if is_crowded(live.run, before):
+            await make_room(live, before)
+            after = live.transcript.request_tokens((prompt := live.prompt()).opening.tokens)
+        if live.run.overflows and after >= before >= live.run.window:
             raise ModelError("the conversation does not fit the model's window, and compaction could not shorten it")
+        return prompt
 
     async def _after(self, error: ModelError) -> Action | None:
         live, turn = self._live, self._turn

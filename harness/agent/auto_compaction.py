@@ -7,6 +7,7 @@ from harness.agent.compaction import compact, cut_keeping, is_large_result
 from harness.agent.live import LiveRun
 from harness.events import run as ev
 from harness.events.messages import CompactionMode, Message
+from harness.projections.run_state import Run
 from harness.projections.transcript import tokens_in
 from harness.providers.model import ModelError
 
@@ -16,11 +17,13 @@ KEPT_SHARE = 0.4
 GOAL_SHARE = 0.6
 
 
+def is_crowded(run: Run, size: int) -> bool:
+    """`size` is that of the whole request, in tokens."""
+    return size >= THRESHOLD * run.window
+
+
 async def make_room(live: LiveRun, size: int) -> None:
-    """`size` is that of the whole request, in tokens. It does nothing unless that is over the threshold."""
     run, transcript = live.run, live.transcript
-    if size < THRESHOLD * run.window:
-        return
     messages = transcript.messages
     # What the history may take, in our estimates, which are scaled to what the provider counts.
     opening = live.prompt().opening.tokens

@@ -12,10 +12,10 @@ RETRY_SECONDS = 0.5
 
 
 class Journal:
-    def __init__(self, log: Log, stream: Stream) -> None:
+    def __init__(self, log: Log, stream: Stream, head: int) -> None:
         self._log = log
         self._stream = stream
-        self._seq = log.read.head(stream)
+        self._seq = head
         self._unconfirmed: list[Fact] = []
         """The events from `_seq` on. They are kept so that a full disk loses none."""
         self._sent = 0

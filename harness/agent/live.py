@@ -47,10 +47,10 @@ class Interruptible:
 
 
 class LiveRun:
-    def __init__(self, world: World, stream: Stream) -> None:
+    def __init__(self, world: World, stream: Stream, head: int) -> None:
         self.world = world
         self.stream = stream
-        self.journal = Journal(world.log, stream)
+        self.journal = Journal(world.log, stream, head)
         self._events = world.log.read.events(stream, without=ev.DELTAS)
         self.run = fold_run(stream.name, self._events)
         self.workspace = world.workspace_of(stream.name, self.run.spec)

@@ -97,9 +97,9 @@ class Supervisor:
             # A driver that was woken as it wound down may have missed the reason, so look again.
             while run in self._woken and not self._draining:
                 self._woken.remove(run)
-                if not self._world.log.read.head(run):
+                if not (head := self._world.log.read.head(run)):
                     break  # It was erased while it waited for a slot.
-                live = self._live[run] = LiveRun(self._world, run)
+                live = self._live[run] = LiveRun(self._world, run, head)
                 watch_ancestors(self._world.endings, live.run.spec, self._wake_below)
                 wait = await drive(live, partial(self._slots.take, run), after_restart=after_restart)
                 after_restart = False
@@ -124,7 +124,7 @@ class Supervisor:
         usage, cost = totals(UNMETERED)
         last = RunFailed(0, usage_totals=usage, cost_totals=cost, error=f"internal error: {type(error).__name__}")
         while (found := find_run(log.db, run.name)) and found.status in UNFINISHED:
-            await Journal(log, run).close([last], log.read.head(inbox_of(run)))
+            await Journal(log, run, log.read.head(run)).close([last], log.read.head(inbox_of(run)))
 
 
 def _remove_soon(paths: list[str]) -> None:

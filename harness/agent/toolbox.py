@@ -62,7 +62,13 @@ class Toolbox:
 
     @cached_property
     def offered(self) -> tuple[ToolSchema, ...]:
-        return tuple(tool.schema for name, tool in self.tools.items() if not self._obstacle(name, tool))
+        # Most tools are deferred, and one test tells that of each.
+        awake = (
+            self.tools
+            if self._spec.named_tools
+            else [n for n, t in self.tools.items() if not t.deferred or n in self.in_force]
+        )
+        return tuple(self.tools[name].schema for name in awake if not self._obstacle(name, self.tools[name]))
 
     def permits(self, name: str) -> bool:
         """Whether the run may have a tool of this name, once it is activated."""

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from sqlite3 import Connection
 
 from sqlite_utils import Database
@@ -17,7 +18,7 @@ logger = logging.getLogger(__name__)
 REBUILD_BATCH = 5000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class View:
     name: str
     version: int
@@ -78,7 +79,18 @@ def rebuild(db: Database, views: Sequence[View], progress: Callable[[int], None]
     db.execute("pragma cache_spill = off")
 
 
+@cache
+def _readers(views: tuple[View, ...]) -> dict[type[Fact], list[int]]:
+    kinds = {kind for view in views for kind in view.inputs}
+    return {kind: [at for at, view in enumerate(views) if kind in view.inputs] for kind in kinds}
+
+
 def apply_views(db: Connection, views: Sequence[View], records: Sequence[Record]) -> None:
-    for view in views:
-        if inputs := [record for record in records if type(record.event) in view.inputs]:
-            view.apply(db, inputs)
+    readers = _readers(tuple(views))
+    inputs: list[list[Record]] = [[] for _ in views]
+    for record in records:
+        for at in readers.get(type(record.event), ()):
+            inputs[at].append(record)
+    for view, its_inputs in zip(views, inputs, strict=True):
+        if its_inputs:
+            view.apply(db, its_inputs)

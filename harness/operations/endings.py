@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 
 def report_endings(stream: Stream, records: list[Record]) -> None:
-    if isinstance(last := records[-1].event, RunEnded | wf.Ended):
+    if isinstance(last := records[-1].event, (RunEnded, wf.Ended)):
         fields: dict[str, object] = {"run_id": stream.name, "tenant_id": stream.tenant}
         if isinstance(last, RunEnded):
             used, cost = last.usage_totals.total_tokens, last.cost_totals.cost_usd_total

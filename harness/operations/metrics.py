@@ -41,6 +41,8 @@ class Metrics:
         return generate_latest(self._registry)
 
     def _on_commit(self, stream: Stream, records: list[Record]) -> None:
+        if stream.kind not in ("run", "spend"):
+            return
         for record in records:
             if type(event := record.event) is UsageDelta:
                 self._prompt.inc(event.turn_usage.prompt_tokens)

@@ -20,6 +20,7 @@ from harness.shapes.conversations import ConversationInfo
 
 MAX_TITLE = 80
 TITLE_END = re.compile(r"(?<=[.!?])\s|[\r\n]")
+UPDATERS = ev.RunStarted, ev.RunEnded, HistoryCompacted
 ITS_STREAM = "(select id from streams where name = ?1 and kind = 'conversation' and tenant = ?2)"
 
 
@@ -54,9 +55,9 @@ def _apply(db: Connection, records: Sequence[Record]) -> None:
         elif isinstance(event, Forked):
             first = next((each.content for each in event.history.messages if each.role == "user"), "")
             _create(db, key, first, event.workspace, record.time, event.history.epoch)
-        elif isinstance(event, ev.Compacted | HistoryCompacted):
+        elif isinstance(event, (ev.Compacted, HistoryCompacted)):
             _compact(db, key, event.compaction)
-        if isinstance(event, ev.RunStarted | ev.RunEnded | HistoryCompacted):
+        if isinstance(event, UPDATERS):
             growth.updated = record.time
     rows = [(*key, g.messages, g.prompt_tokens, g.completion_tokens, g.cost, g.updated) for key, g in grown.items()]
     counters = "messages = messages + ?3, prompt = prompt + ?4, completion = completion + ?5, cost = cost + ?6"

@@ -10,6 +10,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from hashlib import sha256
 from sqlite3 import Connection
 from typing import Any
@@ -48,6 +49,7 @@ def _table(position: int) -> str:
     return f"search_{position >> STRETCH_BITS:08}"
 
 
+@lru_cache(maxsize=1024)
 def _token(tenant: str) -> str:
     return sha256(tenant.encode()).hexdigest()[:20]
 

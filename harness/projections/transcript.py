@@ -41,7 +41,8 @@ SPEAKERS: dict[type[Fact], Callable[[Any], Sequence[Message]]] = {
     **dict.fromkeys(_kinds_of(ev.RunEnded), lambda event: event.closing),
 }
 REWRITERS: tuple[type[Fact], ...] = (*_kinds_of(ev.Compacted), HistoryCompacted)
-MATTERS = f"type in {sql_types([*SPEAKERS, *REWRITERS, Forked, ev.MemoryUpdated])}"
+MATTERING: dict[type[Fact], None] = dict.fromkeys([*SPEAKERS, *REWRITERS, Forked, ev.MemoryUpdated])
+MATTERS = f"type in {sql_types(MATTERING)}"
 
 # With this index, reading a history skips the streamed tokens between its messages.
 TRANSCRIPT = View(
@@ -100,6 +101,8 @@ class Transcript:
 
     def extend(self, events: Iterable[Fact]) -> "Transcript":
         for event in events:
+            if type(event) not in MATTERING:
+                continue
             if say := SPEAKERS.get(type(event)):
                 for message in say(event):
                     self.messages.append(message)

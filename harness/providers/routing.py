@@ -63,7 +63,9 @@ class Providers:
                 for model in (known, *details.aliases):
                     self._listing.setdefault(model, []).append(name)
         self._remote = lru_cache(maxsize=1024)(self._new_remote)
-        self._serves = lru_cache(maxsize=4096)(self._has_model)
+        self._serving = lru_cache(maxsize=1024)(
+            lambda model: [name for name in self.rows if self._has_model(name, model)]
+        )
 
     def configured(self, name: str) -> bool:
         return not self.rows[name].api_key_env or bool(self._key_of(name))
@@ -104,16 +106,16 @@ class Providers:
         for name in self._listing.get(model, ()):
             if self.configured(name):
                 return name
-        for name in self.rows:
-            if self.configured(name) and self._serves(name, model):
+        serving = self._serving(model)
+        for name in serving:
+            if self.configured(name):
                 return name
         if "/" in model and self.configured("openrouter"):
             return "openrouter"
         if self.rows["openai"].base_url != BUILT_IN["openai"].base_url:
             return "openai"
-        for name in self.rows:
-            if self._serves(name, model):
-                return name
+        if serving:
+            return serving[0]
         raise ModelError(f'no provider is known to serve "{model}"; set provider_name or HARNESS_PROVIDER')
 
     def _has_model(self, name: str, model: str) -> bool:

@@ -25,13 +25,14 @@ class EventReader:
             self._line.clear()
         if rest:
             self._line.append(rest)
-        events = []
+        events, data = [], self._data
         for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[6:] if line[5:6] == b" " else line[5:])
-            elif not line and self._data:
-                events.append(b"\n".join(self._data))
-                self._data.clear()
+            if not line:
+                if data:
+                    events.append(b"\n".join(data))
+                    data.clear()
+            elif line[:5] == b"data:":
+                data.append(line[6:] if line[5:6] == b" " else line[5:])
         self._held = 0 if events else self._held + len(piece)
         if self._held > MAX_EVENT_BYTES:
             raise ModelError(f"the provider sent over {MAX_EVENT_BYTES >> 20} MiB without ending an event")

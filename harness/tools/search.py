@@ -71,7 +71,9 @@ def glob(context: Context, args: GlobArgs) -> dict[str, Any]:
     paths: Iterable[str] = ()
     if os.path.isdir(os.path.join(context.workspace.root, start)):
         entries = walk(context, start, MAX_DEPTH if "**" in rest else rest.count("/") + 1, ignored=args.include_ignored)
-        paths = (entry.path for entry in entries if matcher.fullmatch(entry.path[skip:].encode()))
+        ending = re.split(r"[*?\]}\\]", rest)[-1].lstrip("/")  # Far quicker to test than the whole pattern.
+        candidates = (entry.path for entry in entries if entry.path.endswith(ending))
+        paths = (path for path in candidates if matcher.fullmatch(path[skip:].encode()))
     matches, truncated = _first(args.max_matches, paths)
     return {"pattern": args.pattern, "matches": sorted(matches), "truncated": truncated}
 
@@ -86,14 +88,17 @@ def grep(context: Context, args: GrepArgs) -> dict[str, Any]:
     return {"query": args.query, "matches": matches, "truncated": truncated}
 
 
+def _is_binary(beginning: bytes) -> bool:
+    return b"\0" in beginning[:8192]
+
+
 def _hits(file: Entry, matcher: Any) -> Iterator[dict[str, Any]]:
     try:
-        data = read_file(file.folder, file.name)
+        data = read_file(file.folder, file.name, unless=_is_binary).removeprefix(codecs.BOM_UTF8)
     except OSError:
         return
-    if b"\0" in data[:8192]:
-        return
-    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n")
     number, counted, position = 1, 0, 0
     while position < len(data) and (found := matcher.search(data, position)):
         start = data.rfind(b"\n", 0, found.start()) + 1

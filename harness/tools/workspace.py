@@ -8,7 +8,7 @@ import errno
 import os
 import secrets
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -20,6 +20,7 @@ from harness.tools.sandbox.policy import FOLDER, Policy, open_folder
 from harness.tools.sandbox.spawn import Command, Sandbox
 
 MAX_FILE_BYTES = 64 << 20
+BEGINNING_BYTES = 64 * 1024
 CONFINED = Permissions("workspace", "none", network=False)
 MAX_PATH_CHARACTERS = 4096
 # Without O_NONBLOCK, opening a named pipe would wait for ever.
@@ -99,7 +100,10 @@ class Workspace:
                 os.close(descriptor)
 
 
-def read_file(folder: int, name: str, most_bytes: int = MAX_FILE_BYTES) -> bytes:
+def read_file(
+    folder: int, name: str, most_bytes: int = MAX_FILE_BYTES, unless: Callable[[bytes], bool] | None = None
+) -> bytes:
+    """`unless` is shown the file's beginning, and may have it taken for empty."""
     descriptor = os.open(name, FILE, dir_fd=folder)
     try:
         status = os.fstat(descriptor)
@@ -109,7 +113,9 @@ def read_file(folder: int, name: str, most_bytes: int = MAX_FILE_BYTES) -> bytes
             raise OSError(errno.EINVAL, "not a regular file")
         if status.st_size > most_bytes:
             raise OSError(errno.EFBIG, f"larger than {most_bytes >> 20} MiB; work on it with bash")
-        # Files under /proc claim to be empty.
-        return os.read(descriptor, status.st_size or 1 << 20)
+        if unless and status.st_size > BEGINNING_BYTES and unless(os.pread(descriptor, BEGINNING_BYTES // 8, 0)):
+            return b""
+        data = os.read(descriptor, status.st_size or 1 << 20)  # Files under /proc claim to be empty.
+        return b"" if unless and unless(data) else data
     finally:
         os.close(descriptor)

@@ -44,7 +44,7 @@ class Execution:
         self.fault = ""
         self._refusals = 0
         self.wanted = asyncio.Event()
-        self._journal = Journal(world.log, stream)
+        self._journal = Journal(world.log, stream, world.log.read.head(stream))
         self._outbox: deque[Fact | asyncio.Future[None]] = deque()
         self._nudged = False
         self.inbox = inbox_now(world.log, stream, started.spec, was_cancelled=False)

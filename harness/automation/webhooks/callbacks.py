@@ -40,6 +40,7 @@ class Callbacks:
         self._chores = Chores()
         self._places: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(AT_ONCE))
         self._minting = asyncio.Lock()
+        self._seen = 0
 
     def start(self) -> None:
         self._log.listen(self._on_commit)
@@ -56,10 +57,12 @@ class Callbacks:
             return self._secrets.get(name)
 
     def _on_commit(self, stream: Stream, records: list[Record]) -> None:
-        if not NEWS.isdisjoint([type(record.event) for record in records]):
-            self._attend_since(records[0].position)
+        # One look finds all that a commit brought.
+        if self._seen < self._log.position and not NEWS.isdisjoint([type(record.event) for record in records]):
+            self._attend_since(self._seen + 1)
 
     def _attend_since(self, position: int) -> None:
+        self._seen = self._log.position
         for message_id in owed_since(self._log.db, position):
             self._chores.begin(message_id, partial(self._deliver, message_id))
 
