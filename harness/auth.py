@@ -4,6 +4,7 @@ import logging
 import re
 import secrets
 from datetime import datetime
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from uuid import uuid4
 
 from harness import clock
 from harness.errors import HarnessError, StartupError, invalid
-from harness.events.fact import DEFAULT_TENANT
+from harness.events.fact import DEFAULT_TENANT, Record, Stream
 from harness.events.keys import KeyCreated, KeyRevoked, Scope, key_stream
 from harness.events.log import Conflict, Log
 from harness.projections.keys import key_with_digest, key_with_id, list_keys, was_revoked
@@ -97,11 +98,17 @@ def _has_passed(moment: datetime | None) -> bool:
 class Keys:
     def __init__(self, log: Log) -> None:
         self._log = log
+        self._key_of = lru_cache(maxsize=4096)(lambda digest: key_with_digest(log.db, digest))
+        log.listen(self._on_commit)
+
+    def _on_commit(self, stream: Stream, records: list[Record]) -> None:
+        if stream.kind == "key":
+            self._key_of.cache_clear()
 
     def authenticate(self, token: str) -> Caller:
         if not token:
             raise HarnessError("unauthorized", "authorization required")
-        key = key_with_digest(self._log.db, _digest(token))
+        key = self._key_of(_digest(token))
         if key is None:
             raise HarnessError("unauthorized", "invalid api key")
         if _has_passed(key.expires_at):

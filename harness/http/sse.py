@@ -73,6 +73,7 @@ class EventStream:
                     if page.records and self.is_last(page.records[-1]):
                         return body
                     await send({"type": "http.response.body", "body": body, "more_body": True})
+                    del page, body  # The wait may be long, and they may be large.
             return b""
         finally:
             self._timer.cancel()

@@ -19,6 +19,8 @@ import warnings  # noqa: F401 (os.execvp imports it, by when Landlock may hide i
 MAX_DESCRIPTORS = 64
 PARTING_SECONDS = 2
 """A process that we cannot kill, such as one under sudo, must not hold up the run."""
+DYING_SECONDS = 0.005
+"""Most orphans are already dying, and to wait for them is quicker than to search /proc."""
 PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 22, 36, 38
 SECCOMP_MODE_FILTER = 2
 CAPABILITY_VERSION_3 = 0x20080522
@@ -99,9 +101,14 @@ def children() -> list[int]:
 
 def kill_orphans() -> None:
     """A subreaper inherits each orphan, also one that left the process group with setsid."""
+    patience = time.monotonic() + DYING_SECONDS
     try:
         while True:
-            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            if time.monotonic() < patience:
+                time.sleep(DYING_SECONDS / 50)
+            else:
                 for pid in children():
                     kill(pid)
                 os.wait()
