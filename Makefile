@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint test-install bench bench-steps bench-history rollouts lock
+.PHONY: run test lint test-install bench bench-peers bench-steps bench-history rollouts lock
 
 # Agents get a scratch folder to work in, never this checkout.
 run: $(READY)
@@ -21,7 +21,10 @@ lint: $(READY)
 test-install: $(READY)
 	$(BIN)/pytest -m install
 
-bench: $(READY) .venv/agno
+bench: $(READY) bench-history
+	$(BIN)/python -m benchmarks.breadth
+
+bench-peers: $(READY) .venv/agno
 	cd benchmarks && HARNESSD=$(CURDIR)/$(BIN)/harnessd ../$(BIN)/python measure.py \
 		harness=./harnessd.sh agno=peers/agno.sh
 

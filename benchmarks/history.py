@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import accumulate
 from pathlib import Path
 
@@ -26,11 +27,15 @@ from harness.events.conversation import RunJoined, conversation_stream
 from harness.events.inbox import InboxClosed, inbox_of
 from harness.events.log import open_log
 from harness.events.reader import Reader
+from harness.http.api import ROUTES
+from harness.http.routes import PARAMETER
 from harness.projections.views import VIEWS
 from tests.support.model import Model, call, say
 from tests.support.server import HARNESSD, Server
 from tests.support.waiting import until
 
+LEFT_OUT = "/v1/events", "/v1/conversations/search", "/v1/runs/{run_id}/input", "/v1/conversations/{name}/events"
+"""They never end, or need more than a finished run."""
 chance = random.Random(0)
 WORDS = ["".join(chance.choices("abcdefghijklmnopqrstuvwxyz", k=chance.randint(2, 9))) for _ in range(30_000)]
 ZIPF = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
@@ -84,20 +89,36 @@ def start_time(server):
     return f"{statistics.median(times):.2f} s"
 
 
-def time_routes(api, ids):
-    routes = {
-        "get a run": lambda: f"/v1/runs/{chance.choice(ids)}",
-        "list runs": lambda: f"/v1/runs?cursor={chance.choice(ids)}",
-        "list runs by a rare status": lambda: "/v1/runs?status=failed",
-        "list conversations": lambda: f"/v1/conversations?offset={chance.randrange(5000)}",
-        "get messages": lambda: f"/v1/conversations/{chance.choice(ids)}/messages",
+def paths_of(ids):
+    """Each list, and each lookup of a run or a conversation, from the table of routes."""
+    paths = {}
+    for path in (route.path for route in ROUTES if route.method == "GET" and route.path not in LEFT_OUT):
+        if "{" not in path or path.startswith(("/v1/runs/", "/v1/conversations/")):
+            paths[path] = lambda path=path: PARAMETER.sub(chance.choice(ids), path)
+    return paths | {
+        "runs, a later page": lambda: f"/v1/runs?cursor={chance.choice(ids)}",
+        "runs, a rare status": lambda: "/v1/runs?status=failed",
+        "conversations, a later page": lambda: f"/v1/conversations?offset={chance.randrange(5000)}",
         "search, a rare word": lambda: f"/v1/conversations/search?q={chance.choice(WORDS[10_000:])}",
         "search, a common word": lambda: f"/v1/conversations/search?q={chance.choice(WORDS[:10])}",
         "search, three typical words": lambda: f"/v1/conversations/search?q={''.join(words(3))}",
     }
-    for name, path in routes.items():
-        times = sorted(seconds(lambda: api.get(path()).raise_for_status()) for _ in range(200))  # noqa: B023
-        print(f"{name:32}{times[100] * 1000:.1f} ms, p99 {times[197] * 1000:.1f} ms")
+
+
+def time_routes(api, ids):
+    """Meanwhile a second client asks for /healthz, which waits as long as a live stream would."""
+
+    def times(path):
+        return sorted(seconds(lambda: api.get(path()).raise_for_status()) for _ in range(100))
+
+    with ThreadPoolExecutor(1) as thread:
+        for name, path in paths_of(ids).items():
+            asking = thread.submit(times, path)
+            waits = []
+            while not wait([asking], timeout=0.005).done:
+                waits.append(seconds(lambda: api.get("/healthz")))
+            median, p99, stall = asking.result()[50] * 1000, asking.result()[98] * 1000, max(waits) * 1000
+            print(f"{name:40}{median:5.1f} ms, p99 {p99:5.1f} ms; the longest wait of another, {stall:4.1f} ms")
 
 
 def main(count, folder, model):
@@ -138,4 +159,4 @@ def main(count, folder, model):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name, Model() as scripted:
-        main(int(sys.argv[1]) if sys.argv[1:] else 100_000, Path(name), scripted)
+        main(int(sys.argv[1]) if sys.argv[1:] else 26_000, Path(name), scripted)
