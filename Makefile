@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint test-install bench bench-peers bench-steps bench-history rollouts lock
+.PHONY: run test soak lint test-install bench bench-peers bench-steps bench-history rollouts lock
 
 # Agents get a scratch folder to work in, never this checkout.
 run: $(READY)
@@ -11,6 +11,9 @@ run: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n auto
+
+soak: $(READY)
+	SOAK=1 $(BIN)/pytest -n auto --timeout=0 -k 'test_promises or test_kills_at_random'
 
 lint: $(READY)
 	$(BIN)/ruff check .

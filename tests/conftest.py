@@ -8,10 +8,12 @@ from hypothesis import HealthCheck, settings
 from tests.support.model import Model
 from tests.support.outside import Service
 from tests.support.server import Server
+from tests.support.soak import SOAKING
 from tests.support.tools import use_tool
 
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
-settings.load_profile("untimed")
+settings.register_profile("quick", settings.get_profile("untimed"), derandomize=True)
+settings.load_profile("untimed" if SOAKING else "quick")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The real log and run loop under generated scripts, commands and crashes."""
+"""The real log and run loop under generated scripts, forks and compactions."""
 
 import asyncio
 import tempfile
@@ -9,73 +9,18 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from harness.agent.conversations import CompactConversation
-from harness.auth import ANYONE, Keys
+from harness.auth import ANYONE
 from harness.errors import HarnessError
 from harness.events import run as ev
-from harness.events.inbox import SteerRequested, inbox_of
-from harness.events.messages import Message
-from harness.projections.checkpoints import find_checkpoints
 from harness.projections.conversations import list_conversations
-from harness.projections.runs import find_run
 from harness.shapes.requests import ReplayRequest
-from harness.shapes.server import KeyRequest
 from tests.support.logs import check_log
-from tests.support.simulation import COMMAND, RUN, Simulation
+from tests.support.simulation import RUN, Simulation
 
 
 def simulate(test):
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(test(Simulation(Path(folder))))
-
-
-@given(st.lists(RUN, min_size=1, max_size=3), st.lists(COMMAND, max_size=6), st.integers(0, 1000))
-@settings(max_examples=150)
-def test_after_a_crash_at_any_commit_every_run_ends_once_and_repeats_nothing(runs, commands, moment):
-    async def test(sim):
-        snapshots = []
-        async with sim.life():
-            keys = Keys(sim.log)
-            made = [await keys.create(ANYONE, KeyRequest("key", ["admin"])) for _ in runs]
-            await keys.revoke(ANYONE, made[0][0].id)
-            ids = await asyncio.gather(*(sim.start(name, **run) for name, run in enumerate(runs)))
-            # Once as a commit lands, and once after the runs that waited for it have acted.
-            sim.log.listen(lambda *_: snapshots.append(sim.snapshot()))
-            sim.log.listen(lambda *_: asyncio.get_running_loop().call_soon(lambda: snapshots.append(sim.snapshot())))
-            snapshots.append(sim.snapshot())
-            for verb, which in commands:
-                await sim.command(ids[which % len(ids)], verb)
-                await sim.log.settled()
-            await sim.finish()
-            await asyncio.sleep(0)
-        sim.restore(snapshots[moment % len(snapshots)])
-        for copy, _ in snapshots:
-            copy.close()
-        sim.asked.clear()
-
-        async with sim.life():
-            before = [sim.events(run_id) for run_id in ids]
-            await sim.finish()
-            for name, (run_id, earlier) in enumerate(zip(ids, before, strict=True)):
-                events = sim.events(run_id)
-                assert events[: len(earlier)] == earlier
-                assert [isinstance(event, ev.RunEnded) for event in events] == [False] * (len(events) - 1) + [True]
-                assert "internal error" not in getattr(events[-1], "error", "")
-                assert sim.asked[name] <= sum(isinstance(event, ev.TurnRequested) for event in events[len(earlier) :])
-                answered = [e.step for e in events if isinstance(e, ev.TurnCompleted) and not e.message.blank]
-                assert len(answered) == len(set(answered))
-                told = sim.log.read.events(inbox_of(find_run(sim.log.db, run_id).stream)).count(SteerRequested("hurry"))
-                heard = sum(isinstance(event, ev.Steered) for event in events)
-                assert told == heard + events[-1].closing.count(Message("user", "hurry"))
-            assert not find_checkpoints(sim.log.db, status="pending")
-            assert set(sim.effects.values()) <= {1}
-            # The model checks that the history which all those endings left is valid.
-            last = await sim.start("last", [], conversation_id="shared")
-            await sim.finish()
-            assert isinstance(sim.events(last)[-1], ev.RunCompleted)
-
-        check_log(sim.path, sim.tools)
-
-    simulate(test)
 
 
 @given(st.lists(st.lists(st.sampled_from(["look", "poke", "compact_history"]), min_size=1, max_size=2), max_size=4))

@@ -215,9 +215,32 @@ def damaged(path):
     path.write_bytes(b"not a database" * 100)
 
 
-@pytest.mark.parametrize(
-    ("make", "message"), [(newer, "newer version"), (foreign, "another program"), (damaged, "not a database")]
-)
+def cut_short(path):
+    with_log(lambda log: log.append({X: (0, words("a" * 100_000))}), path)
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("pragma wal_checkpoint(truncate)")
+    path.write_bytes(path.read_bytes()[:50_000])
+
+
+def overwritten(path):
+    with_log(lambda log: log.append({X: (0, words("a"))}), path)
+    with closing(sqlite3.connect(path)) as db:
+        (page,) = db.execute("select rootpage from sqlite_master where name = 'events'").fetchone()
+    with path.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"junk" * 1024)
+
+
+UNUSABLE = {
+    newer: "newer version",
+    foreign: "another program",
+    damaged: "not a database",
+    cut_short: "restore a backup",
+    overwritten: "restore a backup",
+}
+
+
+@pytest.mark.parametrize(("make", "message"), UNUSABLE.items())
 def test_a_file_that_we_cannot_use_is_refused_and_left_untouched(tmp_path, make, message):
     make(path := tmp_path / "log.db")
     before = path.read_bytes()

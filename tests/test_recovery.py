@@ -1,6 +1,7 @@
 """A real server is killed, and started again on the same file."""
 
 import random
+import resource
 import signal
 import threading
 from contextlib import suppress
@@ -9,8 +10,10 @@ import httpx2
 import pytest
 
 from tests.support.model import call, say, together
+from tests.support.programs import shifted
 from tests.support.sandboxes import MECHANISMS
-from tests.support.server import payloads, processes_with, results, seqs, types
+from tests.support.server import error_of, payloads, processes_with, results, seqs, types
+from tests.support.soak import SOAKING
 from tests.support.waiting import until
 
 
@@ -122,12 +125,45 @@ def test_a_tool_that_outlasts_the_drain_is_killed_and_reported(own, model):
     assert "outcome unknown" in results(own.start().api.events(run_id))[0]["error"]
 
 
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it needs Linux")
+def test_a_full_disk_gives_503_and_then_everything_goes_on(own, model):
+    prompt = model.script(
+        say("Half", " and whole", calls=tally("effects").calls, hold=(go := threading.Event())), say("done")
+    )
+    run_id = own.start().api.start(prompt)
+    seen = own.api.wait_for(run_id, "assistant.message.delta")
+    usual = resource.prlimit(own.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(own.process.pid, resource.RLIMIT_FSIZE, ((own.home / "harness.db-wal").stat().st_size, usual[1]))
+
+    go.set()
+    until(lambda: own.output.count("cannot write the log") >= 2)
+    assert error_of(own.api.post("/v1/runs", json={"prompt": "refused"})) == (503, "storage_unavailable")
+    assert own.api.run(run_id)["status"] == "running" and not (own.workspace / "effects").exists()
+    resource.prlimit(own.process.pid, resource.RLIMIT_FSIZE, usual)
+
+    events = own.api.events(run_id)
+    assert events[: len(seen)] == seen and events[-1]["payload"]["output"] == "done"
+    assert (model.attempts[prompt, 0], (own.workspace / "effects").read_text()) == (1, "x\n")
+    assert [run["id"] for run in own.api.get("/v1/runs").json()["runs"]] == [run_id]
+
+
+def test_a_clock_that_is_set_back_changes_no_order(own, tmp_path, model):
+    own.program, shift = shifted(tmp_path, "harness.cli.daemon")
+    api, ids = own.start().api, []
+    for ahead in (7200, 0, -7200):
+        shift(ahead)
+        ids.insert(0, api.play(model.script(say("ok")))[0]["run_id"])
+    for kind in ("runs", "conversations"):
+        assert [each["id"] for each in api.get(f"/v1/{kind}").json()[kind]] == ids
+
+
 def test_kills_at_random_moments_under_load_lose_and_repeat_nothing(own, model):
-    steps, chance = 25, random.Random(2)
+    steps, chance, seen = 25, random.Random(None if SOAKING else 2), {}
     own.start()
-    seen = {}
-    for number in range(12):
-        writes = [call("write", path=f"{number}.txt", content=f"{step}\n", append=True) for step in range(steps)]
+
+    def start_one():
+        path = f"{len(seen)}.txt"
+        writes = [call("write", path=path, content=f"{step}\n", append=True) for step in range(steps)]
         seen[own.api.start(model.script(*writes, say("do", "ne")))] = []
 
     def read_on(run_id, limit):
@@ -135,8 +171,10 @@ def test_kills_at_random_moments_under_load_lose_and_repeat_nothing(own, model):
         with suppress(httpx2.TransportError), own.api.watch(run_id, events[-1]["id"] if events else None) as stream:
             events.extend(event for _, event in zip(range(limit), stream, strict=False))
 
-    for _ in range(5):
-        for run_id in seen:
+    for _ in range(200 if SOAKING else 4):
+        for _ in range(2 if seen else 6):
+            start_one()
+        for run_id in list(seen)[-12:]:
             read_on(run_id, chance.randrange(1, 40))
         own.crash_and_restart()
 

@@ -155,6 +155,13 @@ def test_a_family_shares_one_cost_limit(tenant, model):
     assert sum(each["cost_totals"]["cost_usd_total"] for each in tenant.get("/v1/runs").json()["runs"]) < 1.3
 
 
+def test_children_that_begin_at_once_pass_the_limit_by_about_one_call(tenant, model):
+    task = model.script(say("ok", prompt_tokens=20_000))  # $0.008, and reckoned at about as much
+    fan_out = together(*[call("agent", prompt=task)] * 12)
+    tenant.play(model.script(fan_out, say("ok")), max_cost_usd=0.02, **TOOLS)
+    assert len(tenant.get("/v1/runs").json()["runs"]) == 13 and len(model.requests[task]) == 3
+
+
 def test_nesting_stops_at_five(tenant, model):
     prompt = model.script()
     model.scripts[prompt].turns = call("agent", prompt=prompt), say("ok")

@@ -12,9 +12,8 @@ from harness.events.fact import Stream
 from harness.events.inbox import inbox_of
 from harness.events.log import Log
 from harness.events.spec import Lineage, Spec
-from harness.projections.family import is_orphan, is_run, spent_below
+from harness.projections.family import is_orphan, is_run
 from harness.projections.inbox import Inbox, fold_inbox
-from harness.projections.run_state import Run
 from harness.shapes.requests import RunRequest
 
 MAX_DEPTH = 5
@@ -92,11 +91,3 @@ def inbox_now(log: Log, stream: Stream, spec: Spec, was_cancelled: bool) -> Inbo
 def watch_ancestors(endings: Endings, spec: Spec, tell: Callable[[str], None]) -> None:
     for name in spec.lineage.ancestors if spec.lineage else ():
         endings.watch(name, tell, name)
-
-
-def spent_by_relatives(log: Log, run: Run) -> float:
-    """How much of the run's limit is gone, through what others have spent under it or under an ancestor's."""
-    own = run.spec.max_cost_usd
-    limits = (run.spec.lineage.limits if run.spec.lineage else {}) | {run.id: own}
-    left = min(limit - spent_below(log.db, name, without=run.id) for name, limit in limits.items())
-    return round(own - left, 12)

@@ -26,13 +26,13 @@ from harness.agent.actions import (
     failed,
     sealed,
 )
-from harness.agent.asking import Asking, after_crash, void_turn
-from harness.agent.children import spent_by_relatives
+from harness.agent.asking import after_crash, void_turn
 from harness.agent.decide import complete_step, next_action
 from harness.agent.journal import RETRY_SECONDS, expire_checkpoint
 from harness.agent.live import LiveRun
 from harness.agent.opening import open_run
 from harness.agent.output_schema import misfit_of_answer
+from harness.agent.spending import ask_within_limits, news_of_relatives
 from harness.events import run as ev
 from harness.events.log import Conflict, StorageUnavailable
 from harness.projections.runs import whose_turn
@@ -71,10 +71,8 @@ def _decide(live: LiveRun, take_slot: Callable[[], bool]) -> Action:
         take_slot()  # Before the queued runs do, if there is one.
     if not isinstance(action, Work):
         return Wait() if live.paused and isinstance(action, Delegate) else action
-    if live.run.spec.max_cost_usd and isinstance(action, AskModel):
-        others = spent_by_relatives(live.world.log, live.run)
-        if others != live.run.others_cost_usd:
-            return Note([ev.CostShared(live.run.step, others)])
+    if isinstance(action, AskModel) and (news := news_of_relatives(live.world.log, live.run)):
+        return news
     held_back = live.paused or (isinstance(action, Open) and not _has_the_turn(live))
     return Wait() if held_back or not take_slot() else action
 
@@ -90,7 +88,7 @@ async def _perform(live: LiveRun, action: Action) -> Action | None:
         case Note(events):
             live.record(events)
         case AskModel():
-            return await Asking(live).perform()
+            return await ask_within_limits(live)
         case Observe(calls):
             await own_workspace.ensure(live)
             await calling.observe(live, calls)

@@ -58,7 +58,8 @@ class Eraser:
         workflows = list_workflows(self._log.db, tenant, ended_before=cutoff)
         for at in range(0, len(workflows), AT_ONCE):
             erased += await self._erase_idle([(each.tenant, each.id) for each in workflows[at : at + AT_ONCE]], cutoff)
-        while old := list_conversations(self._log.db, tenant, idle_since=cutoff, limit=AT_ONCE, offset=skipped):
+        idle = partial(list_conversations, tenant=tenant, idle_since=cutoff, limit=AT_ONCE)
+        while old := await self._log.query_aside(partial(idle, offset=skipped)):
             erased += await self._erase_idle([(each.tenant_id, each.id) for each in old], cutoff)
             skipped += sum(bool(self._log.read.head(conversation_stream(each.tenant_id, each.id))) for each in old)
         return erased

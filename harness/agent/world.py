@@ -8,6 +8,7 @@ from typing import Annotated, Protocol
 
 from msgspec import Meta, Struct
 
+from harness.agent.allowances import Allowances
 from harness.agent.endings import Endings
 from harness.agent.histories import Histories
 from harness.catalog.service import Catalog
@@ -85,6 +86,7 @@ class World:
     tenants: Mapping[str, Tenant] = field(default_factory=dict)
     private_networks: Sequence[Network] = ()
     relay: Workers = field(default_factory=NoWorkers)
+    allowances: Allowances = field(default_factory=Allowances)
     histories: Histories = field(default_factory=Histories)
     belongings: defaultdict[str, Belongings] = field(default_factory=lambda: defaultdict(Belongings))
     """By run. They outlast a driver, as a run may wait for a person while its jobs go on."""

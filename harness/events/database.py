@@ -3,7 +3,8 @@
 import fcntl
 import os
 import sqlite3
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from sqlite_utils import Database, Migrations
@@ -11,6 +12,7 @@ from sqlite_utils import Database, Migrations
 from harness.errors import StartupError
 
 APPLICATION_ID = int.from_bytes(b"HRNS")
+REMEDY = "it is damaged, so restore a backup"
 
 migrations = Migrations("log")
 
@@ -73,7 +75,23 @@ def open_database(path: Path, resources: ExitStack) -> tuple[Database, int]:
         migrations.apply(writer)
         return writer, file
     except (OSError, sqlite3.Error) as error:
-        raise StartupError(f"cannot open the database {path}: {error}") from error
+        advice = f"; {REMEDY}" if is_damage(error) else ""
+        raise StartupError(f"cannot open the database {path}: {error}{advice}") from error
+
+
+def is_damage(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    """SQLite finds a bad page only when it reads that page. To read them all would slow every start."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if not is_damage(error):
+            raise
+        raise StartupError(f"cannot read the database {path}: {error}; {REMEDY}") from error
 
 
 def open_for_reading(path: Path, resources: ExitStack) -> Database:

@@ -22,7 +22,7 @@ from typing import NamedTuple, TypeVar
 from sqlite_utils import Database
 
 from harness.errors import HarnessError
-from harness.events.database import open_database, open_for_reading
+from harness.events.database import naming_damage, open_database, open_for_reading
 from harness.events.fact import Fact, Record, Stream
 from harness.events.reader import Reader, is_full
 from harness.events.scrub import Scrubber
@@ -256,7 +256,7 @@ class Log:
 
 @asynccontextmanager
 async def open_log(path: Path, views: Sequence[View]) -> AsyncIterator[Log]:
-    with ExitStack() as resources:
+    with naming_damage(path), ExitStack() as resources:
         writing, file = open_database(path, resources)
         refresh(writing, views)
         reading, reading_aside = open_for_reading(path, resources), open_for_reading(path, resources)

@@ -38,6 +38,7 @@ class Growth:
     completion_tokens: int = 0
     cost: int = 0
     updated: int | None = None
+    changed: int = 0
 
 
 def _apply(db: Connection, records: Sequence[Record]) -> None:
@@ -51,26 +52,29 @@ def _apply(db: Connection, records: Sequence[Record]) -> None:
             growth.completion_tokens += event.turn_usage.completion_tokens
             growth.cost += billionths(event.turn_cost_usd)
         elif isinstance(event, ev.RunStarted):
-            _create(db, key, event.prompt, event.spec.workspace, record.time, 0)
+            _create(db, key, event.prompt, event.spec.workspace, record, 0)
         elif isinstance(event, Forked):
             first = next((each.content for each in event.history.messages if each.role == "user"), "")
-            _create(db, key, first, event.workspace, record.time, event.history.epoch)
+            _create(db, key, first, event.workspace, record, event.history.epoch)
         elif isinstance(event, (ev.Compacted, HistoryCompacted)):
             _compact(db, key, event.compaction)
         if isinstance(event, UPDATERS):
-            growth.updated = record.time
-    rows = [(*key, g.messages, g.prompt_tokens, g.completion_tokens, g.cost, g.updated) for key, g in grown.items()]
+            growth.updated, growth.changed = record.time, record.position
+    rows = [
+        (*key, g.messages, g.prompt_tokens, g.completion_tokens, g.cost, g.updated, g.changed)
+        for key, g in grown.items()
+    ]
     counters = "messages = messages + ?3, prompt = prompt + ?4, completion = completion + ?5, cost = cost + ?6"
     # Setting an indexed column rewrites its indexes, even to the same value.
     update = f"update conversations set {counters} {{}} where stream = {ITS_STREAM}"
-    db.executemany(update.format(", updated = ?7"), [row for row in rows if row[6]])
+    db.executemany(update.format(", updated = ?7, changed = ?8"), [row for row in rows if row[6]])
     db.executemany(update.format(""), [row[:6] for row in rows if not row[6]])
 
 
-def _create(db: Connection, key: tuple[str, str], prompt: str, workspace: str, time: int, epoch: int) -> None:
+def _create(db: Connection, key: tuple[str, str], prompt: str, workspace: str, record: Record, epoch: int) -> None:
     db.execute(
-        f"insert or ignore into conversations values ({ITS_STREAM}, ?1, ?2, ?3, ?4, ?5, ?5, 0, 0, 0, 0, ?6)",
-        (*key, title_of(prompt), workspace, time, epoch),
+        f"insert or ignore into conversations values ({ITS_STREAM}, ?1, ?2, ?3, ?4, ?5, ?5, 0, 0, 0, 0, ?6, ?7)",
+        (*key, title_of(prompt), workspace, record.time, epoch, record.position),
     )
 
 
@@ -85,7 +89,7 @@ def _compact(db: Connection, key: tuple[str, str], compaction: Compaction) -> No
 
 CONVERSATIONS = View(
     name="conversations",
-    version=1,
+    version=2,
     schema="""
         create table conversations (
             stream integer primary key,
@@ -99,10 +103,11 @@ CONVERSATIONS = View(
             prompt integer not null,
             completion integer not null,
             cost integer not null,
-            epoch integer not null
+            epoch integer not null,
+            changed integer not null
         );
-        create index conversations_by_tenant on conversations (tenant, updated);
-        create index conversations_by_update on conversations (updated);
+        create index conversations_by_tenant on conversations (tenant, changed);
+        create index conversations_by_change on conversations (changed);
     """,
     inputs=frozenset([*SPEAKERS, *REWRITERS, Forked, ev.UsageDelta]),
     apply=_apply,
@@ -128,8 +133,9 @@ def find_conversation(db: Database, tenant: str | None, conversation: str) -> Co
 def list_conversations(
     db: Database, tenant: str | None, *, workspace: str = "", idle_since: int = 0, limit: int, offset: int = 0
 ) -> list[ConversationInfo]:
-    """The latest updated first."""
+    """The latest updated first, but idle ones oldest first. The order is the log's, as a clock can be set back."""
     filters = {"tenant = ?": tenant, "workspace = ?": workspace, "updated < ?": idle_since}
     given = {test: value for test, value in filters.items() if value}
-    query = f"select * from conversations where {' and '.join(given) or 1} order by updated desc, stream desc"
+    direction = "asc" if idle_since else "desc"
+    query = f"select * from conversations where {' and '.join(given) or 1} order by changed {direction}"
     return list(map(_describe, db.execute(f"{query} limit ? offset ?", [*given.values(), limit, offset])))

@@ -27,6 +27,7 @@ from harness.errors import HarnessError
 from harness.events.log import open_log
 from harness.events.messages import Message, ToolCall, Usage
 from harness.events.spec import ClientTool
+from harness.events.workflow import Asked
 from harness.projections.checkpoints import find_checkpoints
 from harness.projections.runs import find_run, unfinished_runs
 from harness.projections.views import VIEWS
@@ -51,8 +52,7 @@ RUN = st.fixed_dictionaries(
         "max_cost_usd": st.sampled_from([0, 0, 2]),
     }
 )
-VERBS = ["resume", "resume", "deny", "cancel", "steer", "strip", "summarize"]
-COMMAND = st.tuples(st.sampled_from(VERBS), st.integers(0, 2))
+VERB = st.sampled_from(["resume", "resume", "deny", "cancel", "steer", "strip", "summarize"])
 
 
 class Mark(Args, frozen=True):
@@ -131,32 +131,32 @@ class Simulation:
             finally:
                 await supervisor.drain(0)
 
-    async def start(self, name, steps, approval="none", **fields):
+    async def start(self, name, steps, approval="none", caller=ANYONE, key="", **fields):
         permissions, tools = AskedPermissions(approval=approval), (ClientTool("yours"),)
-        return await self.starter.start(
-            ANYONE, RunRequest(json.dumps([name, steps]), permissions=permissions, tools=tools, **fields)
-        )
+        request = RunRequest(json.dumps([name, steps]), permissions=permissions, tools=tools, **fields)
+        return await self.starter.start(caller, request, key)
 
-    async def command(self, run_id, verb):
-        with suppress(HarnessError):
-            match verb:
-                case "cancel":
-                    await self.commands.cancel(ANYONE, run_id)
-                case "deny":
-                    await self.commands.decide(ANYONE, run_id, "denied", "")
-                case "steer":
-                    await self.commands.steer(ANYONE, run_id, "hurry")
-                case "resume":
-                    for pending in find_checkpoints(self.log.db, run=run_id, status="pending"):
-                        await self.commands.resume(ANYONE, pending.info.id, {})
-                case _:
-                    await self.commands.compact(ANYONE, run_id, verb, 1, "")
+    async def command(self, run_id, verb, caller=ANYONE):
+        match verb:
+            case "cancel":
+                await self.commands.cancel(caller, run_id)
+            case "deny":
+                await self.commands.decide(caller, run_id, "denied", "")
+            case "steer":
+                await self.commands.steer(caller, run_id, "hurry")
+            case "resume":
+                for pending in find_checkpoints(self.log.db, run=run_id, status="pending"):
+                    answer = {"which?": "this"} if isinstance(pending.opened, Asked) else {}
+                    await self.commands.resume(caller, pending.info.id, answer)
+            case _:
+                await self.commands.compact(caller, run_id, verb, 1, "")
 
     async def finish(self):
         async with asyncio.timeout(20):
             while unfinished := unfinished_runs(self.log.db):
                 for run in unfinished:
-                    await self.command(run.name, "resume")
+                    with suppress(HarnessError):
+                        await self.command(run.name, "resume")
                 await asyncio.sleep(0.001)
 
     def snapshot(self):
