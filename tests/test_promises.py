@@ -190,6 +190,31 @@ class Promises(RuleBasedStateMachine):
         self.disk_is_full = not self.disk_is_full
         self.wait(1, turns)
 
+    @rule(
+        caller=TENANT,
+        work=st.sampled_from(["run", "tick"]) | st.tuples(trees_of()),
+        sign=st.sampled_from(["effects", "asked", "streamed"]),
+        skipped=st.integers(0, 3),
+        after=TURNS,
+    )
+    def crash_in_the_act(self, caller, work, sign, skipped, after):
+        """These moments are one turn long, and chance alone would seldom find them."""
+        if work == "run":
+            self.start_a_run(caller, {"steps": [["poke", "poke"], ["look", "poke"]]}, 0)
+        elif work == "tick":
+            self.add_a_job(caller, 20)
+            self.pass_time(61)
+        else:
+            self.start_a_workflow(caller, *work, 0)
+        counted = self.outside.streamed if sign == "streamed" else getattr(self.sim, sign)
+        counts = set()
+        for _ in range(100):
+            counts.add(len(counted) if sign == "streamed" else counted.total())
+            if len(counts) > skipped + 1:
+                break
+            self.turn(1)
+        self.crash(0, after)
+
     @rule(before=TURNS, after=TURNS)
     def crash(self, before, after):
         self.turn(before)
@@ -283,7 +308,7 @@ class Promises(RuleBasedStateMachine):
             *events, last = self.log.read.events(row.stream)
             assert isinstance(last, wf.Ended) and not any(isinstance(event, wf.Ended) for event in events)
             error = getattr(last, "error", "")
-            assert not error or any(cause in error for cause in ("cancel", "expired", "time")), error
+            assert not error or any(cause in error for cause in ("cancel", "in time", "TimeoutError")), error
 
     def histories_stay_valid(self):
         """The model checks each under every protocol."""
@@ -308,4 +333,4 @@ class Promises(RuleBasedStateMachine):
 
 
 TestPromises = Promises.TestCase
-TestPromises.settings = settings(phases=["generate"], max_examples=3000 if SOAKING else 60, stateful_step_count=40 if SOAKING else 25)
+TestPromises.settings = settings(phases=["generate"], max_examples=int(__import__("os").environ["SOAK"]) if SOAKING else 60, stateful_step_count=40 if SOAKING else 25)

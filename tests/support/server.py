@@ -156,6 +156,7 @@ class Server:
         shutil.copytree(price_cache(), self.home / "cache")
         self.settings = {
             "PATH": os.environ["PATH"],
+            "PYTHONPATH": os.environ.get("PYTHONPATH"),
             "HOME": self.user_home,
             "HARNESS_ADDR": "127.0.0.1:0",
             "HARNESS_WORKSPACE": self.workspace,
