@@ -8,11 +8,13 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from urllib.parse import urlencode
 
 import pytest
 from slack_sdk.signature import SignatureVerifier
 
+from harness.automation.webhooks.payloads import Ignored, from_slack
 from tests.support.model import call, say
 from tests.support.server import Server, error_of, payloads
 
@@ -125,6 +127,9 @@ def test_strangers_and_bots_start_nothing(hooked):
         assert (response.status_code, response.json()["status"]) == (200, "ignored"), (event, action)
     run = started(hooked.api, github(hooked, "issue_comment", "created", issue=theirs, comment=writing(body="Thanks")))
     assert run["prompt"] == "Issue #8\n\nLatest comment:\nThanks"
+    pull = writing(number=10, title="Fix", pull_request={"url": "https://example.test/pulls/10"})
+    run = started(hooked.api, github(hooked, "issue_comment", "created", issue=pull, comment=writing(body="Good")))
+    assert run["prompt"].startswith("PR #10: Fix")
 
 
 def test_a_delivery_acts_once_even_at_the_same_moment_or_after_a_crash(own):
@@ -197,8 +202,8 @@ def test_a_message_steers_the_active_run_when_a_later_one_was_cancelled(hooked, 
 def test_slack_is_verified_and_a_mention_starts_one_run(hooked, chat):
     assert slack(hooked, {"type": "url_verification", "challenge": "abc"}).json() == {"challenge": "abc"}
     assert error_of(slack(hooked, slack_event(), age=400)) == (401, "invalid_signature")
-    run = started(chat, slack(hooked, slack_event(type="app_mention", ts="1.1")))
-    assert run["prompt"] == "[C1] hello"
+    run = started(chat, slack(hooked, slack_event(type="app_mention", ts="1.1", text="a &lt; b &amp;&amp; &amp;gt;")))
+    assert run["prompt"] == "[C1] a < b && &gt;"
     assert slack(hooked, slack_event(ts="1.1")).json() == {"status": "duplicate"}
     assert started(chat, slack(hooked, slack_event(thread_ts="1.1")))["conversation_id"] == run["conversation_id"]
     for event in (
@@ -208,6 +213,24 @@ def test_slack_is_verified_and_a_mention_starts_one_run(hooked, chat):
         {"type": "channel_created", "channel": {"id": "C2"}},
     ):
         assert slack(hooked, slack_event(**event)).json()["status"] == "ignored"
+
+
+@pytest.mark.parametrize(
+    ("outside", "event", "counts"),
+    [
+        pytest.param({"team_id": "T2", "enterprise_id": "E2"}, {"team": "T2"}, False, id="theirs, in their envelope"),
+        pytest.param({"team_id": "T1", "enterprise_id": "E1"}, {"user_team": "E2"}, False, id="theirs, in ours"),
+        pytest.param({"team_id": "T1"}, {"team": None}, False, id="nobody's"),
+        pytest.param({"team_id": "T2", "authorizations": None}, {"team": "T2"}, False, id="no installation"),
+        pytest.param({"team_id": "T2"}, {"team": "T2", "user_team": "T1"}, True, id="ours, in their envelope"),
+        pytest.param({"team_id": "T2"}, {"team": "T2", "user_team": "E1"}, True, id="our organisation"),
+        pytest.param({"team_id": "T3", "enterprise_id": "E1"}, {"team": "T3"}, True, id="our other workspace"),
+    ],
+)
+def test_in_a_shared_slack_channel_only_the_organisation_that_installed_the_app_counts(outside, event, counts):
+    shared = {"is_ext_shared_channel": True, "authorizations": [{"team_id": "T1", "enterprise_id": "E1"}]}
+    with nullcontext() if counts else pytest.raises(Ignored, match="another organisation"):
+        from_slack(json.dumps(slack_event(**event) | shared | outside).encode())
 
 
 def test_linear_goes_to_the_tenant_and_profile_that_the_operator_chose(hooked):

@@ -78,6 +78,8 @@ class Writing(Struct, frozen=True):
     state: str = ""
     user: Named | None = None
     author_association: str = "NONE"
+    pull_request: Any = None
+    """A comment on a pull request comes as one on an issue that has this."""
 
 
 class GitHubEvent(Struct, frozen=True):
@@ -110,7 +112,7 @@ def from_github(body: bytes, kind: str, delivery: str, members: Collection[str])
 
     if _is_bot(event.sender) or not is_members(remark or subject):
         raise Ignored("it was written by a bot, or by someone whose author_association does not count")
-    heading = f"{'Issue' if event.issue else 'PR'} #{subject.number}"
+    heading = f"{'PR' if event.pull_request or subject.pull_request else 'Issue'} #{subject.number}"
     # A member's comment must not carry a stranger's text in with it.
     opening = [f"{heading}: {subject.title}", subject.body] if is_members(subject) else [heading]
     said = remark and (remark.body or remark.state)
@@ -127,10 +129,18 @@ def _is_bot(user: Named | None) -> bool:
     return user is not None and (user.type == "Bot" or user.login.endswith("[bot]"))
 
 
-class SlackEnvelope(Struct, frozen=True):
+class SlackTeam(Struct, frozen=True):
+    team_id: str | None = None
+    enterprise_id: str | None = None
+
+
+class SlackEnvelope(SlackTeam, frozen=True):
+    """In a shared channel its team may be either side's. Only `authorizations` says where the app is installed."""
+
     type: str = ""
     challenge: str = ""
-    team_id: str | None = None
+    authorizations: list[SlackTeam] | None = None
+    is_ext_shared_channel: bool | None = None
     event_id: str = ""
     event: dict[str, Any] = {}
     """Other kinds of event have objects where a message has ids."""
@@ -158,13 +168,24 @@ def from_slack(body: bytes) -> Message:
     message = _read(msgspec.json.encode(event), SlackMessage)
     if not (message.channel and message.ts):
         raise invalid("the message has no channel or no ts")
-    if envelope.team_id and (message.user_team or message.team or envelope.team_id) != envelope.team_id:
+    if _is_strangers(message, envelope):
         raise Ignored("it was written by someone of another organisation")
-    if not (message.text or "").strip():
+    # Slack escapes these three and no others.
+    text = (message.text or "").replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+    if not text.strip():
         raise Ignored("it has no text")
     thread = conversation_of("slack", f"{message.channel}:{message.thread_ts or message.ts}")
     # One mention arrives twice, as a message and as an app_mention, with two event ids.
-    return Message("slack", f"{message.channel}:{message.ts}", thread, f"[{message.channel}] {message.text}")
+    return Message("slack", f"{message.channel}:{message.ts}", thread, f"[{message.channel}] {text}")
+
+
+def _is_strangers(message: SlackMessage, envelope: SlackEnvelope) -> bool:
+    installed: list[SlackTeam] = envelope.authorizations or ([] if envelope.is_ext_shared_channel else [envelope])
+    ours = {name for each in installed for name in (each.team_id, each.enterprise_id) if name}
+    home = message.user_team or message.team  # A workspace or, on Enterprise Grid, a whole organisation.
+    if not (home and ours):
+        return bool(envelope.is_ext_shared_channel)
+    return home not in ours and not (home == envelope.team_id and envelope.enterprise_id in ours)
 
 
 class LinearThing(Struct, frozen=True, rename="camel"):
