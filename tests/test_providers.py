@@ -15,7 +15,7 @@ from yarl import URL
 
 from harness.events.messages import Usage
 from harness.providers.catalog import BUILT_IN, ModelRow, ProviderRow
-from harness.providers.failures import refusal
+from harness.providers.failures import refusal, stated_window, stream_failure
 from harness.providers.model import ModelError
 from harness.providers.prices import Prices
 from harness.providers.remote import versioned
@@ -98,12 +98,55 @@ def test_keep_alives_are_not_progress(own, model):
         (400, {}, "prompt is too long: 9 tokens", False, True, None),
         (400, {}, "The input token count exceeds the maximum number of tokens", False, True, None),
         (413, {}, "", False, True, None),
+        (500, {"x-should-retry": "false"}, "", False, False, None),
+        (400, {"x-should-retry": "true"}, "", True, False, None),
+        (400, {}, '{"error": {"type": "invalid_request_error", "code": "tool_use_failed"}}', True, False, None),
         (400, {"retry-after": "nan"}, "auto tool choice requires --enable-auto-tool-choice", False, False, None),
     ],
 )
 def test_an_error_is_judged_by_its_body_before_its_status(status, headers, body, transient, overflow, wait):
     error = refusal(status, headers, body)
     assert (error.transient, error.overflow, error.retry_after) == (transient, overflow, wait)
+
+
+@pytest.mark.parametrize(
+    ("words", "window"),
+    [
+        pytest.param("Your request exceeded model token limit: 262144 (requested: 269030)", 262144, id="kimi"),
+        pytest.param(
+            "The input (9000 tokens) is longer than the model's context length (8192 tokens).", 8192, id="together"
+        ),
+        pytest.param("Input length 9000 exceeds the maximum allowed input length of 8192 tokens.", 8192, id="poolside"),
+        pytest.param("Range of input length should be [1, 8192]", 8192, id="qwen"),
+        pytest.param("Prompt too long", None, id="glm"),
+        pytest.param("Please reduce the length of the messages or completion.", None, id="groq"),
+        pytest.param("tokens to keep from the initial prompt is greater than the context length", None, id="lmstudio"),
+    ],
+)
+def test_an_overflow_is_known_in_each_providers_words(words, window):
+    for error in (refusal(400, {}, words), stream_failure({"message": words})):
+        assert (error.overflow, error.transient, stated_window(error)) == (True, False, window)
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        pytest.param(400, "Your credit balance is too low to access the Anthropic API.", id="anthropic"),
+        pytest.param(429, "project_spend_limit_exceeded", id="openai"),
+        pytest.param(429, "exceeded_current_quota_error", id="kimi"),
+        pytest.param(429, "Insufficient balance or no resource package.", id="glm"),
+    ],
+)
+def test_an_empty_account_is_not_retried_but_may_be_fallen_back_from(status, words):
+    for error in (refusal(status, {}, words), stream_failure({"message": words})):
+        assert (error.transient, error.unavailable) == (False, True)
+
+
+def test_an_error_in_a_stream_is_retried_only_if_another_attempt_could_differ():
+    for code in ("misalignment_policy_violation", "bio_policy", "data_residency_mismatch", "image_too_large", 402, 403):
+        assert not stream_failure({"code": code}).transient
+    assert stream_failure({"type": "invalid_request_error", "code": "tool_use_failed"}).transient
+    assert stream_failure({"code": 502}).transient
 
 
 @pytest.mark.parametrize(
