@@ -1,4 +1,6 @@
 import json
+import time
+from datetime import datetime
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -68,6 +70,14 @@ def test_a_key_that_is_no_admin_cannot_call_back_to_a_private_address(server, mo
         assert error_of(api.post("/v1/runs", json={"prompt": "hi", "callback_url": url})) == (400, "invalid_request")
     api.play(model.script(say("hi")), callback_url=service.url.replace("127.0.0.1", "0x7f.1"))
     assert "private address" in first_event(api, "callback.failed")["error"] and service.heard == []
+
+
+@pytest.mark.parametrize(("asked", "pause"), [("3600", 3600), ("1e300", 24 * 3600)])
+def test_a_retry_waits_as_long_as_the_receiver_asks_up_to_a_day(tenant, model, service, asked, pause):
+    service.answer = lambda heard: (503, {"retry-after": asked}, b"")
+    tenant.play(model.script(say("hi")), callback_url=service.url)
+    retry_at = datetime.fromisoformat(first_event(tenant, "callback.failed")["retry_at"])
+    assert retry_at.timestamp() - time.time() == pytest.approx(pause, abs=60)
 
 
 def test_gone_ends_the_retries(tenant, model, service):

@@ -7,6 +7,7 @@ from collections import defaultdict
 from functools import partial
 from importlib import import_module
 from secrets import token_bytes
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,6 +21,7 @@ from harness.events.fact import Fact, Record, Stream
 from harness.events.public import public_payload
 from harness.events.reader import records_where
 from harness.projections.deliveries import NEWS, Delivery, find_delivery, owed_since
+from harness.providers.failures import retry_after
 from harness.secrets import Secrets
 from harness.tools.addresses import EVERYWHERE
 
@@ -30,6 +32,12 @@ AT_ONCE = 32
 """For each tenant."""
 GONE = 410
 SECRET_PREFIX = "whsec_"
+
+
+class Answer(NamedTuple):
+    status: int
+    error: str
+    asked_pause: float = 0
 
 
 class Callbacks:
@@ -81,14 +89,15 @@ class Callbacks:
         asked = self._log.read.first(owed.callback)
         assert isinstance(asked, CallbackRequested)
         (news,) = records_where(self._log.db.conn, "position = ?", [owed.news], 1)
-        status, error = await self._post(asked, message_id, _message(owed.callback, news), key)
+        status, error, asked_pause = await self._post(asked, message_id, _message(owed.callback, news), key)
         if 200 <= status < 300:
             return CallbackDelivered(message_id)
         if status == GONE or owed.attempts >= len(PAUSES):
             return CallbackFailed(message_id, error)
-        return CallbackFailed(message_id, error, clock.to_datetime(clock.now() + PAUSES[owed.attempts] * clock.SECOND))
+        pause = max(PAUSES[owed.attempts], min(asked_pause, PAUSES[-1]))
+        return CallbackFailed(message_id, error, clock.to_datetime(clock.now() + int(pause * clock.SECOND)))
 
-    async def _post(self, asked: CallbackRequested, message_id: str, body: bytes, key: bytes) -> tuple[int, str]:
+    async def _post(self, asked: CallbackRequested, message_id: str, body: bytes, key: bytes) -> Answer:
         outbound = await asyncio.to_thread(import_module, "harness.tools.outbound")
         import httpx2
 
@@ -107,11 +116,12 @@ class Callbacks:
                     follow_redirects=False,
                 ) as response,
             ):
-                return response.status_code, f"it answered {response.status_code}"
+                status = response.status_code
+                return Answer(status, f"it answered {status}", retry_after(response.headers) or 0)
         except TimeoutError:
-            return 0, f"it did not answer in {ATTEMPT_SECONDS} seconds"
+            return Answer(0, f"it did not answer in {ATTEMPT_SECONDS} seconds")
         except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
-            return 0, str(error) or type(error).__name__
+            return Answer(0, str(error) or type(error).__name__)
 
 
 def _message(owner: Stream, news: Record) -> bytes:
