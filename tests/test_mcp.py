@@ -66,6 +66,11 @@ def test_an_older_server_works_and_one_bad_tool_does_not_spoil_the_rest(api, mod
     assert set(tools["mcp_old_one_either"]["parameters"]["properties"]) == {"a", "b"}
 
 
+def test_a_server_is_given_time_to_save_its_state_when_the_run_ends(tenant, model):
+    tenant.play(model.script(say("done")), mcp_servers=[OLD | {"args": [*OLD["args"], "saved"]}])
+    assert (tenant.workspace / "saved").exists()
+
+
 def test_a_server_that_dies_is_reported_and_started_again(api, model):
     script = model.script(together(call("mcp_shop_die"), call("mcp_shop_peek", path="/etc/passwd")), say("done"))
     died, after = results(api.play(script, mcp_servers=[SHOP]))

@@ -2,6 +2,8 @@
 
 import json
 import sys
+import time
+from pathlib import Path
 
 TOOLS = [
     {
@@ -33,8 +35,12 @@ if __name__ == "__main__":
         request = json.loads(line)
         if "id" in request:
             print('{"jsonrpc": "2.0", "method": "notifications/message", "params": {}}\n' * 3000)
-            known = request["method"] in RESULTS
-            answer = (
-                {"result": RESULTS[request["method"]]} if known else {"error": {"code": -32601, "message": "unknown"}}
-            )
+            result = RESULTS.get(request["method"])
+            if request["method"] == "tools/list":
+                later = request.get("params", {}).get("cursor") == ""
+                result = {"tools": TOOLS if later else TOOLS[:1], "nextCursor": ""}
+            answer = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}
             print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+    for state in sys.argv[1:]:
+        time.sleep(0.05)
+        Path(state).touch()

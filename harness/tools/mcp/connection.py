@@ -54,14 +54,16 @@ class Connection:
 
     async def tools(self, seconds: float) -> list[RemoteTool]:
         async def every_page(client: Client) -> list[types.Tool]:
-            listed: list[types.Tool] = []
+            listed: dict[str, types.Tool] = {}
             cursor = None
             for _ in range(MAX_PAGES):
                 page = await client.list_tools(cursor=cursor)
-                listed += page.tools
-                if not (cursor := page.next_cursor) or len(listed) >= MAX_TOOLS:
+                listed |= {tool.name: tool for tool in page.tools}
+                # An empty cursor is a cursor. A server that means the end by it gives it again.
+                if page.next_cursor in (None, cursor) or len(listed) >= MAX_TOOLS:
                     break
-            return listed[:MAX_TOOLS]
+                cursor = page.next_cursor
+            return list(listed.values())[:MAX_TOOLS]
 
         tools = []
         for tool in await self._ask(every_page, seconds):

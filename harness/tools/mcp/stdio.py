@@ -17,6 +17,7 @@ from harness.tools.sandbox.spawn import Command, Sandbox
 
 MAX_MESSAGE_BYTES = 32 << 20
 MAX_UNREAD_MESSAGES = 1000
+PARTING_SECONDS = 1
 
 
 class Lines:
@@ -90,3 +91,5 @@ async def stdio(
                 sender.cancel()
                 if not pipe.is_closing():
                     pipe.abort()
+                # The end of its input is a server's cue to save its state and exit.
+                await asyncio.wait([process.ended], timeout=PARTING_SECONDS)
