@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from typing import get_args
 
 import anthropic
 import openai
@@ -11,13 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
+from openai.types.shared import ResponsesModel
 from pydantic import ConfigDict, TypeAdapter
 
 from harness.events.messages import Message, ToolCall, Usage
-from harness.providers.model import ModelError, Prompt
+from harness.providers.catalog import BUILT_IN
+from harness.providers.model import ModelError, Prompt, ToolSchema
 from harness.providers.protocols.wire import Target
-from harness.providers.remote import PROTOCOLS
-from harness.providers.schemas import portable
+from harness.providers.remote import PROTOCOLS, REASONING_MODEL
+from harness.providers.schemas import portable, typed
 from harness.providers.sse import EventReader
 from tests.support.dialects import DIALECTS, MODELS, check_history, chunk, event
 from tests.support.model import Turn, call, say, together
@@ -46,8 +49,8 @@ def frames_of(protocol, turn):
     return list(DIALECTS[f"/v1/{PROTOCOLS[protocol].path}"].frames(turn, 0, {"system": "", "messages": []}))
 
 
-def sent(*messages, protocol="chat", to=None, effort=""):
-    return json.loads(PROTOCOLS[protocol].request(to or target(), Prompt("", (), list(messages), effort)).body())
+def sent(*messages, protocol="chat", to=None, effort="", tools=()):
+    return json.loads(PROTOCOLS[protocol].request(to or target(), Prompt("", tools, list(messages), effort)).body())
 
 
 def answered(reply):
@@ -165,10 +168,59 @@ def test_gemini_gets_its_signature_back_and_a_marker_on_foreign_calls():
     assert "extra_content" not in str(sent(*answered(reply), to=target("openai")))
 
 
-def test_deepseek_gets_reasoning_content_on_every_reply():
-    thought = read(chunk({"reasoning_content": "a"}), chunk({"content": "b"}, "stop"), to=target("deepseek"))
-    messages = sent(ASK, thought.message, ASK, Message("assistant", "c"), ASK, to=target("deepseek"))["messages"]
+@pytest.mark.parametrize("provider", ["deepseek", "kimi"])
+def test_some_providers_get_reasoning_content_on_every_reply(provider):
+    to = target(BUILT_IN[provider].dialect)
+    thought = read(chunk({"reasoning_content": "a"}), chunk({"content": "b"}, "stop"), to=to)
+    messages = sent(ASK, thought.message, ASK, Message("assistant", "c"), ASK, to=to)["messages"]
     assert [each["reasoning_content"] for each in messages if each["role"] == "assistant"] == ["a", ""]
+
+
+def test_kimi_is_shown_call_ids_in_its_own_form_at_any_host():
+    step = answered(read(fragment("ls", "{}", id="functions.ls:0"), fragment("read", "{}", id="x"), chunk({}, "stop")))
+    messages = sent(*step, *step, to=target(model="moonshotai/Kimi-K2.5"))["messages"]
+    assert (
+        [made["id"] for each in messages for made in each.get("tool_calls", ())]
+        == [each["tool_call_id"] for each in messages if each["role"] == "tool"]
+        == ["functions.ls:0", "functions.read:1", "functions.ls:2", "functions.read:3"]
+    )
+
+
+def test_kimi_gets_a_type_for_every_argument():
+    given = {"a": {"anyOf": [{"enum": ["x"]}, {"const": 1}]}, "b": {"items": {"enum": [1, 1.5]}}, "type": {}}
+    tools = (ToolSchema("t", "", {"type": "object", "properties": given}),)
+    assert sent(ASK, to=target("kimi"), tools=tools)["tools"][0]["function"]["parameters"]["properties"] == {
+        "a": {"anyOf": [{"enum": ["x"], "type": "string"}, {"const": 1, "type": "integer"}]},
+        "b": {"items": {"enum": [1, 1.5], "type": "number"}, "type": "array"},
+        "type": {"type": "string"},
+    }
+    assert sent(ASK, tools=tools)["tools"][0]["function"]["parameters"]["properties"] == given
+
+
+def test_kimis_usage_is_found_inside_the_choice():
+    last = {"finish_reason": "stop", "usage": {"prompt_tokens": 10, "completion_tokens": 5, "cached_tokens": 8}}
+    assert read(f"data: {json.dumps({'choices': [last]})}\n\n".encode()).usage == Usage(10, 5, 15, 8)
+
+
+def test_claudes_thinking_is_counted_and_its_refusal_explained():
+    def ending(**delta):
+        usage = {"input_tokens": 1, "output_tokens": 9, "output_tokens_details": {"thinking_tokens": 7}}
+        return read(event({"type": "message_delta", "delta": delta, "usage": usage}), protocol="anthropic")
+
+    assert ending(stop_reason="end_turn", stop_details=None).usage == Usage(1, 9, 10, reasoning_tokens=7)
+    with pytest.raises(ModelError, match="refused: It is malware"):
+        ending(stop_reason="refusal", stop_details={"category": "cyber", "explanation": "It is malware"})
+
+
+def test_a_response_that_is_incomplete_for_no_stated_reason_is_not_a_reply():
+    last = event({"type": "response.incomplete", "response": {"incomplete_details": {"reason": None}}})
+    with pytest.raises(ModelError, match="incomplete"):
+        read(*frames_of("responses", call("bash"))[:-1], last, protocol="responses")
+
+
+def test_models_that_the_sdk_lists_only_for_responses_are_sent_there():
+    only_there = get_args(get_args(ResponsesModel)[-1])
+    assert only_there and all(REASONING_MODEL.match(name) for name in only_there if name.startswith("gpt-"))
 
 
 def test_openrouter_gets_its_details_back_whole_and_reports_the_cost():
@@ -208,6 +260,8 @@ def test_each_provider_gets_the_output_cap_and_effort_in_its_own_form():
     assert (new["thinking"]["type"], new["output_config"]) == ("adaptive", {"effort": "high"})
     assert old["thinking"]["budget_tokens"] < old["max_tokens"] and "output_config" not in old
     assert "temperature" not in new and new["cache_control"] == {"type": "ephemeral"}
+    assert sent(ASK, protocol="anthropic", effort="minimal")["output_config"] == {"effort": "low"}
+    assert "thinking" not in sent(ASK, protocol="anthropic", to=target("", "claude-haiku-4-5", 1024), effort="low")
 
 
 @pytest.mark.parametrize(
@@ -232,6 +286,8 @@ def test_the_latest_usage_counts_in_each_dialect(usage, counted):
         ("anthropic", "something_new", False, False),
         ("responses", "content_filter", False, False),
         ("chat", "MALFORMED_FUNCTION_CALL", False, False),
+        ("chat", "model_context_window_exceeded", False, True),
+        ("chat", "network_error", True, False),
     ],
 )
 def test_a_reply_that_stopped_badly_is_reported_by_its_reason(protocol, finish, transient, overflow):
@@ -305,7 +361,12 @@ def test_any_schema_is_made_portable_or_refused(schema):
         result = portable(schema)
     except ValueError:
         return
-    assert result["type"] == "object" and not result.keys() & {"anyOf", "allOf", "$ref", "$defs"}
+    assert typed(result)["type"] == result["type"] == "object" and not result.keys() & {
+        "anyOf",
+        "allOf",
+        "$ref",
+        "$defs",
+    }
 
 
 def test_references_and_alternatives_are_flattened():
@@ -327,10 +388,12 @@ def test_references_and_alternatives_are_flattened():
     st.lists(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\r\n")), min_size=1, max_size=3)),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.lists(st.integers(0, 300)),
+    st.sampled_from(["utf-8", "utf-8-sig"]),
 )
-def test_events_are_the_same_however_the_bytes_are_cut(events, newline, cuts):
-    lines = [line for event in events for line in (": ping", "event: x", *(f"data: {part}" for part in event), "")]
-    data = "".join(line + newline for line in lines).encode()
+def test_events_are_the_same_however_the_bytes_are_cut(events, newline, cuts, encoding):
+    fields = ([f"data: {part}" if part else "data" for part in event] for event in events)
+    lines = [line for event in fields for line in (*event, ": ping", "event: x", "")]
+    data = "".join(line + newline for line in lines).encode(encoding)
     edges, reader = sorted({0, *cuts, len(data)}), EventReader()
     found = [event for start, end in zip(edges, edges[1:], strict=False) for event in reader.feed(data[start:end])]  # noqa: RUF007
     assert found == ["\n".join(event).encode() for event in events]
@@ -359,6 +422,7 @@ def test_calls_are_told_apart_as_real_servers_send_them(frames):
     [
         (b"", "ended before", True),
         (b'data: {"error": {"message": "overloaded"}}\n\n', "overloaded", True),
+        (chunk({}, "stop") + b'data: {"x_groq": {"error": "over capacity"}}\n\n', "over capacity", True),
         (b"data: {broken\n\n", "malformed", True),
         (chunk({}, "insufficient_system_resource"), "insufficient_system_resource", True),
         (chunk({}, "content_filter"), "content_filter", False),

@@ -31,7 +31,7 @@ class ProviderRow(Struct, frozen=True, forbid_unknown_fields=True):
     """Empty for a server that needs no key."""
     protocol: Literal["chat", "responses", "anthropic", "openai"] = "chat"
     """`openai` is Responses for reasoning models, which refuse tools on Chat Completions, else that."""
-    dialect: Literal["", "openai", "deepseek", "gemini", "openrouter", "ollama"] = ""
+    dialect: Literal["", "openai", "deepseek", "gemini", "kimi", "openrouter", "ollama"] = ""
     """Whose departures from plain Chat Completions to allow for."""
     prices: str = ""
     """The provider's id in genai-prices."""
@@ -58,7 +58,7 @@ BUILT_IN = {
     ),
     "glm": _hosted("api.z.ai/api/paas/v4", "ZAI", "zai", "glm-"),
     "groq": _hosted("api.groq.com/openai/v1", "GROQ", "groq"),
-    "kimi": _hosted("api.moonshot.ai/v1", "MOONSHOT", "moonshotai", "kimi", "moonshot"),
+    "kimi": _hosted("api.moonshot.ai/v1", "MOONSHOT", "moonshotai", "kimi", "moonshot", dialect="kimi"),
     "lmstudio": ProviderRow("http://localhost:1234/v1"),
     "ollama": ProviderRow("http://localhost:11434/v1", dialect="ollama"),
     "openai": _hosted(

@@ -17,7 +17,7 @@ from harness.providers.protocols.wire import Target
 from harness.providers.transport import Transport
 
 PROTOCOLS = {"chat": chat.PROTOCOL, "responses": responses.PROTOCOL, "anthropic": anthropic.PROTOCOL}
-REASONING_MODEL = re.compile(r"gpt-([5-9]|\d\d)|o\d|codex")
+REASONING_MODEL = re.compile(r"gpt-([5-9]|\d\d|daybreak|rosalind)|o\d|codex")
 ASSUMED_WINDOW = 128_000
 OLLAMA_DEFAULT_WINDOW = 4096
 CRAMPED_WINDOW = 16_000

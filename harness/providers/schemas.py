@@ -7,6 +7,8 @@ MAX_DEPTH = 32
 DROPPED = {"$defs", "definitions", "$schema", "$id", "$ref", "title"}
 NAMED_SCHEMAS = {"properties", "patternProperties"}
 LITERALS = {"enum", "const", "default", "examples"}
+ALTERNATIVES = ("allOf", "anyOf", "oneOf")
+JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
 def portable(schema: dict[str, Any]) -> dict[str, Any]:
@@ -19,7 +21,7 @@ def portable(schema: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("its arguments are not an object")
     try:
         properties, required = dict(root.pop("properties", None) or {}), list(root.pop("required", None) or [])
-        for keyword in ("allOf", "anyOf", "oneOf"):
+        for keyword in ALTERNATIVES:
             for branch in root.pop(keyword, []):
                 properties = branch.get("properties", {}) | properties
                 required += branch.get("required", []) if keyword == "allOf" else []
@@ -28,6 +30,28 @@ def portable(schema: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("its schema is malformed") from error
     rest = {key: value for key, value in root.items() if key in ("description", "additionalProperties")}
     return {"type": "object", "properties": properties, **({"required": required} if required else {}), **rest}
+
+
+def typed(schema: Any) -> Any:
+    """A portable schema with a `type` on every value, for Kimi. One that could be anything becomes a string."""
+    if isinstance(schema, list):
+        return [typed(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result = schema | {
+        key: typed(schema[key]) for key in ("items", "additionalProperties", *ALTERNATIVES) if key in schema
+    }
+    if isinstance(properties := schema.get("properties"), dict):
+        result["properties"] = {name: typed(each) for name, each in properties.items()}
+    return result if schema.keys() & {"type", *ALTERNATIVES} else result | {"type": _implied_type(schema)}
+
+
+def _implied_type(schema: dict[str, Any]) -> str:
+    if "properties" in schema or "items" in schema:
+        return "object" if "properties" in schema else "array"
+    values = schema["enum"] if isinstance(schema.get("enum"), list) else [schema.get("const")]
+    kinds = {JSON_TYPES.get(type(value), "string") for value in values if value is not None}
+    return kinds.pop() if len(kinds) == 1 else "number" if kinds == {"integer", "number"} else "string"
 
 
 class _Inliner:

@@ -1,5 +1,7 @@
 """Reading a server-sent event stream that arrives in arbitrary pieces."""
 
+from codecs import BOM_UTF8
+
 from harness.providers.model import ModelError
 
 MAX_EVENT_BYTES = 16 << 20
@@ -11,6 +13,7 @@ class EventReader:
         self._data: list[bytes] = []
         self._held = 0
         self._after_cr = False
+        self._begun = False
 
     def feed(self, piece: bytes) -> list[bytes]:
         """The data of each event that this piece completes. Comments and other fields are dropped."""
@@ -23,6 +26,8 @@ class EventReader:
         if lines and self._line:
             lines[0] = b"".join([*self._line, lines[0]])
             self._line.clear()
+        if lines and not self._begun:
+            lines[0], self._begun = lines[0].removeprefix(BOM_UTF8), True
         if rest:
             self._line.append(rest)
         events, data = [], self._data
@@ -31,7 +36,7 @@ class EventReader:
                 if data:
                     events.append(b"\n".join(data))
                     data.clear()
-            elif line[:5] == b"data:":
+            elif line[:5] == b"data:" or line == b"data":
                 data.append(line[6:] if line[5:6] == b" " else line[5:])
         self._held = 0 if events else self._held + len(piece)
         if self._held > MAX_EVENT_BYTES:

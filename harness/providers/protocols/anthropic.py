@@ -18,7 +18,8 @@ OUTPUT_CAP = 32_000
 OLDER_OUTPUT_CAPS = {"claude-3-5": 8192, "claude-3-haiku": 4096, "claude-3-opus": 4096}
 # Models before 4.6 take a budget of tokens for thinking. Later ones take an effort, and refuse a budget.
 TAKES_A_BUDGET = re.compile(r"claude-(3-7|\w+-4(-[015])?(-\d{8})?$)")
-BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192}
+LEAST_BUDGET = 1024
+BUDGETS = {"minimal": LEAST_BUDGET, "low": 2048, "medium": 8192}
 LARGE_BUDGET = 24_000
 USER_OPENING = b'{"role":"user","content":['
 
@@ -79,13 +80,19 @@ def _opening(target: Target, system: str, tools: tuple[ToolSchema, ...], effort:
         "system": system,
     }
     if effort and effort != "none":
-        if TAKES_A_BUDGET.match(target.model):
+        if not TAKES_A_BUDGET.match(target.model):
+            request["thinking"] = {"type": "adaptive", "display": "summarized"}
+            request["output_config"] = {"effort": "low" if effort == "minimal" else effort}
+        elif cap > LEAST_BUDGET:
             request["thinking"] = {"type": "enabled", "budget_tokens": min(BUDGETS.get(effort, LARGE_BUDGET), cap - 1)}
-        else:
-            request |= {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": effort}}
     if tools:
         request["tools"] = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in tools]
     return wire.open_list(request, "messages")
+
+
+class StopDetails(Struct, frozen=True):
+    category: str | None = None
+    explanation: str | None = None
 
 
 class Piece(Struct, frozen=True, gc=False):
@@ -101,6 +108,7 @@ class Piece(Struct, frozen=True, gc=False):
     data: str = ""
     partial_json: str = ""
     stop_reason: str | None = None
+    stop_details: StopDetails | None = None
 
 
 class Start(Struct, frozen=True):
@@ -156,6 +164,8 @@ class MessagesStream(wire.Stream):
             case "message_delta":
                 self.ending = (event.delta and event.delta.stop_reason) or self.ending
                 self._count(event.usage)
+                if self.ending == "refusal" and event.delta and (why := event.delta.stop_details):
+                    self.refusal = why.explanation or why.category or ""
             case "message_stop":
                 self.finished = True
             case "error":
@@ -164,8 +174,7 @@ class MessagesStream(wire.Stream):
 
     def conclude(self) -> Reply:
         if self.ending not in GOOD_ENDINGS:
-            overflow = self.ending == "model_context_window_exceeded"
-            raise self.stopped(transient=self.ending == "schema_enforcement_failed", overflow=overflow)
+            raise self.stopped(transient=self.ending == "schema_enforcement_failed")
         for block in self._blocks.values():
             if block.call and block.start.input and not any(block.call.arguments):
                 block.call.arguments = [encode(block.start.input).decode()]
@@ -187,12 +196,14 @@ class MessagesStream(wire.Stream):
     def _count(self, usage: dict[str, Any] | None) -> None:
         """Each count is a running total, and the cached tokens are not part of `input_tokens`."""
         if usage:
+            if isinstance(details := usage.get("output_tokens_details"), dict):
+                usage |= details
             self._counts |= {name: count for name, count in usage.items() if isinstance(count, int)}
-            fresh, read, written, output = (
+            fresh, read, written, output, thinking = (
                 self._counts.get(f"{name}_tokens", 0)
-                for name in ("input", "cache_read_input", "cache_creation_input", "output")
+                for name in ("input", "cache_read_input", "cache_creation_input", "output", "thinking")
             )
-            self.usage = wire.usage_of(fresh + read + written, output, read, written, 0)
+            self.usage = wire.usage_of(fresh + read + written, output, read, written, thinking)
 
 
 PROTOCOL = wire.Protocol("messages", headers, MessagesRequest, MessagesStream)

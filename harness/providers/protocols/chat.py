@@ -12,9 +12,10 @@ from harness.providers.failures import stream_failure
 from harness.providers.model import Prompt, Reply, ToolSchema, Watch
 from harness.providers.protocols import wire
 from harness.providers.protocols.wire import PartialCall, Target, TokenDetails, encode
+from harness.providers.schemas import typed
 
 GOOD_ENDINGS = {"stop", "tool_calls", "function_call", "length", "eos", "end_turn", "stop_sequence"}
-TRANSIENT_ENDINGS = {"error", "insufficient_system_resource"}
+TRANSIENT_ENDINGS = {"error", "insufficient_system_resource", "network_error"}
 # Gemini refuses a call without its signature, unless it is marked as another model's.
 FOREIGN_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -34,12 +35,18 @@ class ChatRequest(wire.Request):
             sent["content"] = [{"type": "text", "text": message.content}, *images]
         parts.append(encode(sent))
 
+    def call_id(self, given: str, name: str, number: int) -> str:
+        # Wherever Kimi is hosted, it names a tool by an id of this form, and imitates the ids that it is shown.
+        if "kimi" in self.target.model.lower():
+            return f"functions.{name}:{number}"
+        return super().call_id(given, name, number)
+
     def _assistant(self, message: Message) -> dict[str, Any]:
         own = self.own_reasoning(message)
         echo = dict(own.data) if own else {}
         extras = echo.pop("calls", {})
         sent = {"role": "assistant", "content": message.content if message.content.strip() else None, **echo}
-        if self.target.dialect == "deepseek":
+        if self.target.dialect in ("deepseek", "kimi"):
             sent.setdefault("reasoning_content", "")
         if self.target.dialect == "gemini" and not extras:
             extras = {"0": FOREIGN_CALL}
@@ -61,6 +68,8 @@ def _opening(target: Target, system: str, tools: tuple[ToolSchema, ...], effort:
         request["max_completion_tokens" if target.dialect == "openai" else "max_tokens"] = target.max_output_tokens
     if target.dialect == "openrouter" and target.model.startswith("anthropic/"):
         request["cache_control"] = {"type": "ephemeral"}
+    if target.dialect == "kimi":
+        tools = tuple(replace(tool, parameters=typed(tool.parameters)) for tool in tools)
     if tools:
         request["tools"] = [{"type": "function", "function": tool} for tool in tools]
     return wire.open_list(request, "messages") + encode({"role": "system", "content": system}) + b","
@@ -87,12 +96,6 @@ class DeltaChunk(Struct, frozen=True, gc=False):
     tool_calls: list[CallChunk] | None = None
 
 
-class Choice(Struct, frozen=True, gc=False):
-    delta: DeltaChunk | None = None
-    finish_reason: str | None = None
-    error: Any = None
-
-
 class UsageChunk(Struct, frozen=True):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -100,21 +103,35 @@ class UsageChunk(Struct, frozen=True):
     prompt_tokens_details: TokenDetails | None = None
     completion_tokens_details: TokenDetails | None = None
     prompt_cache_hit_tokens: int | None = None
+    cached_tokens: int | None = None
     cost: Any = None
 
     def usage(self) -> Usage:
         prompt, details = self.prompt_tokens or 0, self.prompt_tokens_details or TokenDetails()
         # Gemini and xAI bill for thoughts that are only in the total.
         completion = max(self.completion_tokens or 0, (self.total_tokens or 0) - prompt)
-        cached = details.cached_tokens or self.prompt_cache_hit_tokens
+        cached = details.cached_tokens or self.prompt_cache_hit_tokens or self.cached_tokens
         reasoning = (self.completion_tokens_details or TokenDetails()).reasoning_tokens
         return wire.usage_of(prompt, completion, cached, details.cache_write_tokens, reasoning)
+
+
+class Choice(Struct, frozen=True, gc=False):
+    delta: DeltaChunk | None = None
+    finish_reason: str | None = None
+    usage: UsageChunk | None = None
+    """Where Kimi puts it."""
+    error: Any = None
+
+
+class GroqNote(Struct, frozen=True):
+    error: Any = None
 
 
 class Chunk(Struct, frozen=True, gc=False):
     choices: list[Choice] | None = None
     usage: UsageChunk | None = None
     error: Any = None
+    x_groq: GroqNote | None = None
 
 
 CHUNKS = msgspec.json.Decoder(Chunk)
@@ -131,10 +148,10 @@ class ChatStream(wire.Stream):
 
     def take(self, data: bytes) -> bool:
         chunk = self.decode(data, CHUNKS)
-        if chunk.error:
-            raise stream_failure(chunk.error)
-        if chunk.usage:
-            self.usage, self._cost = chunk.usage.usage(), chunk.usage.cost
+        if error := chunk.error or (chunk.x_groq and chunk.x_groq.error):
+            raise stream_failure(error)
+        if counts := chunk.usage or (chunk.choices[0].usage if chunk.choices else None):
+            self.usage, self._cost = counts.usage(), counts.cost
         for choice in chunk.choices or ():
             if choice.error:
                 raise stream_failure(choice.error)

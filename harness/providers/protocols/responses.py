@@ -134,8 +134,8 @@ class ResponsesStream(wire.Stream):
                 self.extend_call(self._call_for(event.item), "")
             case "output_item.done", _ if event.item:
                 self._finish_item(event.item)
-            case "completed" | "incomplete", _:
-                self._finish(event.response or Outcome())
+            case "completed" | "incomplete" as status, _:
+                self._finish(status, event.response or Outcome())
             case "failed", _:
                 raise stream_failure((event.response and event.response.error) or "the response failed")
             case "error", _:
@@ -173,9 +173,9 @@ class ResponsesStream(wire.Stream):
             )
             self._layout.append(named | {"type": "reasoning", "summary": item.summary or [], **carried})
 
-    def _finish(self, outcome: Outcome) -> None:
+    def _finish(self, status: str, outcome: Outcome) -> None:
         self.finished = True
-        self.ending = str((outcome.incomplete_details or {}).get("reason") or "completed")
+        self.ending = str((outcome.incomplete_details or {}).get("reason") or status)
         if counts := outcome.usage:
             inside = counts.input_tokens_details or TokenDetails()
             reasoning = (counts.output_tokens_details or TokenDetails()).reasoning_tokens

@@ -64,13 +64,17 @@ class Request(ABC):
         """Another provider's ids, a name that a model made up or broken JSON would fail every later request."""
         portable = []
         for call in message.tool_calls:
-            sent = call.id
-            while sent in self._used_ids or not PORTABLE_ID.fullmatch(sent):
-                sent = "call_" + sha256(f"{sent} {len(self._used_ids)}".encode()).hexdigest()[:24]
-            self._ids[call.id] = sent
+            name = NOT_IN_NAMES.sub("_", call.name)[:64] or "unnamed"
+            sent = self._ids[call.id] = self.call_id(call.id, name, len(self._used_ids))
             self._used_ids.add(sent)
-            portable.append(ToolCall(sent, NOT_IN_NAMES.sub("_", call.name)[:64] or "unnamed", _valid(call.arguments)))
+            portable.append(ToolCall(sent, name, _valid(call.arguments)))
         return portable
+
+    def call_id(self, given: str, name: str, number: int) -> str:
+        """The id to send for the history's call of that number."""
+        while given in self._used_ids or not PORTABLE_ID.fullmatch(given):
+            given = "call_" + sha256(f"{given} {number}".encode()).hexdigest()[:24]
+        return given
 
     def result_id(self, message: Message) -> str:
         return self._ids[message.tool_call_id]
@@ -196,7 +200,8 @@ class Stream(ABC):
         message = Message("assistant", "".join(self.text), calls, reasoning=kept)
         return Reply(message, self.usage, truncated=truncated, paused=paused)
 
-    def stopped(self, *, transient: bool = False, overflow: bool = False) -> ModelError:
+    def stopped(self, *, transient: bool = False) -> ModelError:
+        overflow = self.ending == "model_context_window_exceeded"
         return ModelError(f"the model stopped with {self.ending}", transient=transient, overflow=overflow)
 
 
