@@ -16,9 +16,11 @@ import tempfile
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
+import httpx2
 from msgspec.structs import replace
 from sqlite_utils import Database
 
@@ -107,16 +109,17 @@ def paths_of(ids):
 
 def time_routes(api, ids):
     """Meanwhile a second client asks for /healthz, which waits as long as a live stream would."""
+    get = partial(httpx2.Client.request, api, "GET")  # The tests' own would check each answer too.
 
     def times(path):
-        return sorted(seconds(lambda: api.get(path()).raise_for_status()) for _ in range(100))
+        return sorted(seconds(lambda: get(path()).raise_for_status()) for _ in range(100))
 
     with ThreadPoolExecutor(1) as thread:
         for name, path in paths_of(ids).items():
             asking = thread.submit(times, path)
             waits = []
             while not wait([asking], timeout=0.005).done:
-                waits.append(seconds(lambda: api.get("/healthz")))
+                waits.append(seconds(lambda: get("/healthz")))
             median, p99, stall = asking.result()[50] * 1000, asking.result()[98] * 1000, max(waits) * 1000
             print(f"{name:40}{median:5.1f} ms, p99 {p99:5.1f} ms; the longest wait of another, {stall:4.1f} ms")
 

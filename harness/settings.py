@@ -55,7 +55,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     otel: bool = False
 
     provider: str = ""
-    model: str = "gpt-4.1-mini"
+    model: str = "gpt-5.4-mini"
     fake_turns: str = ""
     max_steps: Count = 200
     max_concurrent_runs: Annotated[int, Meta(ge=1)] = 1000

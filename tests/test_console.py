@@ -117,11 +117,12 @@ def test_a_run_shows_its_calls_as_text_and_can_be_forked_continued_and_found(ten
     prompt = model.script(
         together(call("read", path="a.txt"), call("edit", path="a.txt", old_text="same\nold", new_text="same\nnew")),
         call("agent", prompt=child),
-        say(f"# Zebra\n\n{MARKUP}\n\n{links}\n\n| a |\n|---|\n| `b` |"),
+        say(f"# Zebra\n\n{MARKUP}\n\n{links}\n\n| a |\n|---|\n| `b` |\n" + f"| {'row ' * 20}|\n" * 149),
     )
     tenant.events(run := tenant.start(prompt, allowed_tools=["read", "edit", "agent", "find_tool"]))
     visit(page, tenant, f"/runs/{run}")
     expect(page.locator(".prose table code")).to_have_text("b")
+    expect(page.locator(".prose tbody tr")).to_have_count(150)
     assert page.url.endswith(f"/#/runs/{run}")
     assert tenant.token not in page.evaluate("navigation.entries().map((entry) => entry.url).join()")
 
@@ -161,8 +162,15 @@ def test_a_run_shows_its_calls_as_text_and_can_be_forked_continued_and_found(ten
         page.keyboard.press(key)
     expect(page.locator(".prose")).to_contain_text(["Zebra", "went on"])
 
+    copy = tenant.post(f"/v1/conversations/{run}/fork").json()["conversation_id"]
+    page.evaluate("(id) => { location.hash = `/conversations/${id}` }", copy)
+    expect(page.locator(".history .prose")).to_contain_text(["Zebra", "went on"])
+    page.get_by_label("Message").fill(model.script(say("in the copy")))
+    button(page, "Continue").click()
+    expect(page.locator(".prose")).to_have_text(["in the copy"])
+
     page.keyboard.type("gu")
-    expect(rows(page, "By model").locator("td")).to_contain_text(["gpt-4.1-mini", "5"])
+    expect(rows(page, "By model").locator("td")).to_contain_text(["gpt-4.1-mini", "6"])
     expect(page.locator(".plot .piece").first).to_be_visible()
     assert [url for url in page.requested if "planted" in url or not url.startswith(str(tenant.base_url))] == []
 

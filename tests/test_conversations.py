@@ -1,5 +1,6 @@
 import json
 import threading
+import uuid
 from contextlib import contextmanager
 from itertools import islice
 from urllib.parse import quote
@@ -119,6 +120,21 @@ def test_compacting_a_conversation_changes_what_later_runs_see_but_not_the_recor
     tenant.wait_for(run_id, "assistant.message.delta")
     assert [text for _, text, _ in model.requests[later][0]["said"]] == ["THE GIST", later]
     assert error_of(tenant.post(path, json={"summary": "x"})) == (409, "conversation_busy")
+
+
+def test_a_long_conversation_reaches_the_model_whole_whether_its_turns_queue_or_follow_a_compaction(tenant, model):
+    def turns(count):
+        prompts = [model.script(say(f"answer {uuid.uuid4()}")) for _ in range(count)]
+        tenant.events([tenant.start(each, conversation_id="long") for each in prompts][-1])
+        stored = [each["content"] for each in tenant.get("/v1/conversations/long/messages").json()["messages"]]
+        heard = [text for _, text, _ in model.requests[prompts[-1]][0]["said"]]
+        assert heard[-4:] == stored[-5:-1]
+        return heard
+
+    first = turns(7)
+    assert len(turns(1)) == len(first) + 2 and len(turns(4)) == len(first) + 10
+    tenant.post("/v1/conversations/long/compact", json={"keep_from_step": 20, "summary": "GIST"}).raise_for_status()
+    assert first[-1] not in (heard := turns(1)) and "GIST" in str(heard)
 
 
 def test_a_fork_in_mid_call_closes_the_call_and_goes_its_own_way(tenant, model):

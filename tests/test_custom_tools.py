@@ -89,6 +89,11 @@ def test_a_tool_that_hangs_holds_up_neither_others_nor_a_cancel_nor_the_exit(haz
     assert hazardous.stop(signal.SIGTERM) == 0
 
 
+def test_commands_work_beside_a_tool_that_sets_a_default_socket_timeout(own, model):
+    own.plant({"tools/net.py": "import socket\nsocket.setdefaulttimeout(30)\n"}).start()
+    assert results(own.api.play(model.script(call("bash", command="echo hi"), say("ok"))))[0]["output"] == "hi"
+
+
 def test_a_read_that_a_crash_cut_off_runs_again(hazardous, model):
     run_id = hazardous.start().api.start(model.script(call("hang"), say("done")))
     hazardous.api.wait_for(run_id, "tool.call.started")

@@ -12,6 +12,7 @@ from harness.agent.conversations import CompactConversation
 from harness.auth import ANYONE
 from harness.errors import HarnessError
 from harness.events import run as ev
+from harness.projections.checkpoints import find_checkpoints
 from harness.projections.conversations import list_conversations
 from harness.shapes.requests import ReplayRequest
 from tests.support.logs import check_log
@@ -44,6 +45,21 @@ def test_a_fork_at_any_step_asks_what_the_source_asked_next_and_leaves_it_unchan
                 assert sim.heard[0] == (expected[:-1] if warned else expected) and len(sim.heard) == len(asked) - step
             assert await sim.replays.export(ANYONE, source) == recording
         check_log(sim.path, sim.tools)
+
+    simulate(test)
+
+
+def test_a_run_that_waits_for_a_person_has_no_task():
+    async def test(sim):
+        async with sim.life(), asyncio.timeout(20):
+            before = len(asyncio.all_tasks())
+            await asyncio.gather(*(sim.start(name, [["poke"]], "all") for name in range(20)))
+            while (
+                len(find_checkpoints(sim.log.db, status="pending", limit=99)) < 20 or len(asyncio.all_tasks()) > before
+            ):
+                await asyncio.sleep(0.001)
+            await sim.finish()
+            assert sim.effects.total() == 20
 
     simulate(test)
 

@@ -92,6 +92,7 @@ async def searching(rig):
             )
             turn = {"calls": [[tool, arguments | ({"path": path} if tool == "grep" else {})]]}
             runs = [await server.play(turn, {"tokens": 1}) for _ in range(7)]
+            assert b'\\"matches\\":' in runs[0], runs[0][-2000:]
             ours = statistics.median(
                 int(re.search(rb'event: tool.call.completed\n.*"duration_ms":(\d+)', each)[1]) for each in runs
             )

@@ -1,5 +1,7 @@
 """A long conversation's history as its last run left it, read and encoded. It is only a cache of the log."""
 
+from itertools import dropwhile
+
 from harness.events.conversation import conversation_stream
 from harness.events.fact import Stream
 from harness.events.log import Log
@@ -7,6 +9,7 @@ from harness.projections.transcript import Transcript
 from harness.providers.model import Prompt
 
 FEWEST_MESSAGES = 10
+MOST_QUEUED = 32
 MOST_BYTES = 64 << 20
 
 
@@ -17,6 +20,7 @@ class Histories:
 
     def keep(self, run: Stream, transcript: Transcript, prompt: Prompt) -> None:
         if len(transcript.messages) >= FEWEST_MESSAGES and run.conversation != run.name:
+            transcript.digest()  # It brings the size up to date.
             self.forget(run)
             self._kept[run.tenant, run.conversation] = run.name, (size := 2 * transcript.size), transcript, prompt
             self._bytes += size
@@ -24,13 +28,16 @@ class Histories:
                 self._bytes -= self._kept.pop(next(iter(self._kept)))[1]
 
     def take(self, log: Log, run: Stream) -> tuple[Transcript, Prompt] | None:
-        """Only if nothing came between that run and this one."""
+        """Only if this run joined straight after that one, and nothing but other runs has come since."""
         if not (kept := self._kept.get((run.tenant, run.conversation))):
             return None
         self.forget(run)
         head = log.read.head(conversation := conversation_stream(run.tenant, run.conversation))
-        joined = [getattr(record.event, "run_id", "") for record in log.read.page(conversation, max(0, head - 2))]
-        return kept[2:] if joined == [kept[0], run.name] else None
+        joined = [
+            getattr(record.event, "run_id", "") for record in log.read.page(conversation, max(0, head - MOST_QUEUED))
+        ]
+        since = list(dropwhile(lambda name: name != kept[0], joined))
+        return kept[2:] if since[1:2] == [run.name] and all(since) else None
 
     def forget(self, run: Stream) -> None:
         if kept := self._kept.pop((run.tenant, run.conversation), None):

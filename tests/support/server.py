@@ -158,6 +158,7 @@ class Server:
             "PATH": os.environ["PATH"],
             "PYTHONPATH": os.environ.get("PYTHONPATH"),
             "HOME": self.user_home,
+            "HARNESS_MODEL": "gpt-4.1-mini",
             "HARNESS_ADDR": "127.0.0.1:0",
             "HARNESS_WORKSPACE": self.workspace,
             "OPENAI_API_KEY": model and PROVIDER_KEY,

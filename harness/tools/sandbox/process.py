@@ -22,6 +22,7 @@ BUSY_SECONDS = 0.002
 def _launcher() -> tuple[socket.socket, subprocess.Popen[bytes]]:
     """One for the whole program, started by the first command. It ends when we do."""
     ours, theirs = socket.socketpair()
+    theirs.setblocking(True)
     with theirs:
         process = subprocess.Popen(
             LAUNCHER, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, cwd="/", env={}, start_new_session=True
@@ -57,6 +58,7 @@ class Process:
         """`how` is the arguments of the launcher's `become`. The command gets `inherited` under the same numbers."""
         request = marshal.dumps([[0, 1, 2, *inherited], *how])
         self._lifeline, far_end = socket.socketpair()
+        far_end.setblocking(True)
         self._lifeline.setblocking(False)
         try:
             with far_end, ExitStack() as theirs:

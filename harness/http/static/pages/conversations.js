@@ -71,21 +71,26 @@ export function conversationPage({ ids: [id], signal }) {
     refresh();
   });
   earlier.hidden = true;
+  // A fork begins with a history that none of its runs made.
+  const history = h(".steps");
+  const whole = h("details.history", h("summary", "Every message, with any that a fork copied"), history);
+  whole.ontoggle = () => refresh();
 
   async function load() {
     const { items, more } = await getList(path`/v1/conversations/${id}/runs`, "runs", most);
     earlier.hidden = !more;
-    box.show(items[0]);
-    if (items.length) return sync(exchanges, items.reverse(), exchange);
-    // A copy of another conversation has a history before it has a run.
+    box.show(items[0] ?? { status: "completed", conversation_id: id });
+    sync(exchanges, items.reverse(), exchange);
+    whole.open ||= !items.length;
+    if (!whole.open) return;
     const { messages } = await get(path`/v1/conversations/${id}/messages`);
-    sync(exchanges, [...messages.filter((each) => each.content && each.role !== "tool").entries()], message);
+    sync(history, [...messages.filter((each) => each.content && each.role !== "tool").entries()], message);
   }
   const refresh = keepFresh(signal, RUN_CHANGES, load, onError);
   return [
     crumbs(h("a", { href: "#/conversations" }, "Conversations"), h("span.mono.clip", shortId(id))),
     heading("Conversation"),
     failure,
-    h(".story.narrow", earlier, exchanges, box.element),
+    h(".story.narrow", whole, earlier, exchanges, box.element),
   ];
 }

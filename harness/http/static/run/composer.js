@@ -8,6 +8,7 @@ import { hasEnded, notify } from "../ui/widgets.js";
 import { lastStep } from "./watch.js";
 
 async function followUp(run, prompt) {
+  if (!run.id) return post("/v1/runs", { conversation_id: run.conversation_id, prompt });
   if (run.status === "completed") return post(path`/v1/runs/${run.id}/continue`, { prompt });
   // Only a completed run can be continued. A plain new one would lose its rules and its workspace; a fork keeps them.
   return post("/v1/runs/replay", { mode: "fork", rollout_path: run.id, fork_step: await lastStep(run.id), prompt });

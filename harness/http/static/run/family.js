@@ -41,7 +41,7 @@ export function family(id, signal) {
     const label = [
       dot(status),
       h("span.clip", prompt || shortId(run_id)),
-      cost_usd && h("span.figure", dollars(cost_usd)),
+      cost_usd > 0 && h("span.figure", dollars(cost_usd)),
     ];
     return h("li", h("a", { href: linkTo(run_id) }, label), children.length > 0 && h("ul", children.map(node)));
   }

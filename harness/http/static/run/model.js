@@ -157,6 +157,7 @@ export function fold(run, event) {
   const { type, payload } = event;
   const time = Date.parse(event.timestamp);
   run.events.push(event);
+  if (type === "max_turns.exhausted") return; // It names the step that was not taken.
   while (run.steps.length <= payload.step) {
     run.steps.push({ number: run.steps.length, items: [], tools: [], start: time, cost: 0, tokens: 0, version: 0 });
   }

@@ -47,7 +47,7 @@ const NODES = {
   del: (token) => h("del", inside(token)),
   codespan: (token) => h("code", token.text),
   br: () => h("br"),
-  link: (token) => link(token.href, inside(token)),
+  link: (token) => link(unescaped(token.href), inside(token)),
   image: (token) => link(token.href, `[image: ${token.text || token.href}]`),
 };
 

@@ -5,6 +5,10 @@ import { markdown } from "./markdown.js";
 const PART = { least: 3000, most: 8000 };
 const SLICE_MS = 8;
 const FENCE = /^ {0,3}(`{3,}(?!.*`)|~{3,})/;
+const TABLE_HEAD = /^.*\|.*\n[ |:]*-[-|: ]*\n/m;
+
+/** The head of the table in which a text ends, with which the next part must begin. */
+const openTable = (text) => text.split(/\n\s*\n/).at(-1).match(TABLE_HEAD)?.[0] ?? "";
 
 /** Where the first part ends, and the fence that is open there. Null while it may still grow. */
 function firstCut(text, fence) {
@@ -27,6 +31,7 @@ export function prose(initial = "") {
   let text = "";
   let settled = 0;
   let fence = "";
+  let table = "";
   let last = element.appendChild(h("div"));
 
   function draw() {
@@ -34,12 +39,13 @@ export function prose(initial = "") {
     do {
       const rest = text.slice(settled);
       const cut = firstCut(rest, fence);
-      fill(last, markdown((fence && `${fence}\n`) + rest.slice(0, cut?.at)));
+      const part = (fence ? `${fence}\n` : table) + rest.slice(0, cut?.at);
+      fill(last, markdown(part));
       if (!cut) return;
       last.className = "settled";
       last = element.appendChild(h("div"));
       settled += cut.at;
-      fence = cut.fence;
+      [fence, table] = [cut.fence, openTable(part)];
     } while (performance.now() - began < SLICE_MS);
     drawLater();
   }
@@ -48,7 +54,7 @@ export function prose(initial = "") {
   function show(next) {
     if (next === text) return;
     if (!next.startsWith(text)) {
-      [settled, fence] = [0, ""];
+      [settled, fence, table] = [0, "", ""];
       fill(element, last);
     }
     text = next;
