@@ -1,5 +1,8 @@
 """Skills and profiles."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
 
 from tests.support.model import call, say, together
@@ -104,6 +107,15 @@ def test_arguments_never_run_and_commands_run_only_where_bash_would(tenant, mode
     assert [each.name for each in tenant.workspace.iterdir()] == [".harness"]
     assert "<x;touch${IFS}a $(touch b)" in results(tenant.play(prompt))[0]["instructions"]
     assert sorted(each.name for each in tenant.workspace.iterdir()) == [".harness", "ran"]
+
+
+def test_twin_requests_with_one_key_run_a_skills_commands_once(tenant, model):
+    skill(tenant, "count", "", "!`echo x >> count`")
+    model.script(say("ok"))
+    with ThreadPoolExecutor(4) as threads:
+        ask = partial(tenant.post, "/v1/agents", json={"skill": "count"}, headers={"idempotency-key": "same"})
+        assert len({each.json()["run_id"] for each in threads.map(lambda _: ask(), range(4))}) == 1
+    assert (tenant.workspace / "count").read_text() == "x\n"
 
 
 def test_a_skill_can_be_a_run_a_subagent_or_part_of_the_system_prompt(tenant, model):

@@ -21,7 +21,8 @@ from harness.settings import VARIABLES, load_settings
 from harness.shapes.requests import RunRequest
 from harness.tools.custom import load_tools
 from tests.support.logs import TOOLS
-from tests.support.server import HARNESSD
+from tests.support.programs import Program
+from tests.support.server import HARNESSD, Client
 
 ROOT = Path(__file__).parent.parent
 needs_curl = pytest.mark.skipif(not all(map(shutil.which, ["curl", "jq"])), reason="the examples use curl and jq")
@@ -80,10 +81,12 @@ def run_as_typed(script, folder, port):
 
 
 @needs_curl
-def test_the_readmes_first_run_works(own):
+def test_the_readmes_first_run_and_the_shell_examples_that_follow_from_it_work(own):
     own.start(HARNESS_PROVIDER="fake", HARNESS_FAKE_TURNS=ROOT / "fixtures/turns.json")
-    assert "event: run.completed" in run_as_typed(shell_block("README.md", "curl"), own.user_home, own.port)
-    assert (own.workspace / "hello.txt").read_text() == "hello\n"
+    pages = {"README.md": "curl", "docs/replay.md": "rollout", "docs/cron.md": "digest"}
+    output = run_as_typed("".join(map(shell_block, pages, pages.values())), own.user_home, own.port)
+    assert "event: run.completed" in output and (own.workspace / "hello.txt").read_text() == "hello\n"
+    assert own.api.get("/v1/cron/jobs/digest").json()["timezone"] == "Europe/Paris"
 
 
 @needs_curl
@@ -134,3 +137,12 @@ def test_the_python_page_names_every_method_and_its_first_example_runs(own):
     example = re.search(r"```python\n(.*?)```", text, re.DOTALL)[1]
     environment = {"HOME": str(own.user_home), "HARNESS_URL": str(own.api.base_url)}
     assert subprocess.check_output([sys.executable, "-c", example], env=environment) == b"I wrote hello.txt.completed\n"
+
+
+def test_the_python_pages_embedded_server_has_its_tool(tmp_path, closing):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
+    closing(Program(tmp_path, "-c", example.replace("8080", str(port)), program=sys.executable)).says("running on")
+    api = closing(Client(f"http://127.0.0.1:{port}", (tmp_path / "home/.harness/admin.key").read_text().strip()))
+    assert "stock" in [tool["name"] for tool in api.get("/v1/tools").json()["tools"]]

@@ -335,6 +335,6 @@ class Promises(RuleBasedStateMachine):
 TestPromises = Promises.TestCase
 TestPromises.settings = settings(
     phases=["generate"],
-    max_examples=int(__import__("os").environ["SOAK"]) if SOAKING else 60,
+    max_examples=2000 if SOAKING else 60,
     stateful_step_count=40 if SOAKING else 25,
 )

@@ -1,7 +1,8 @@
 """Accepting a run. Once its first append is on disk, it survives any crash."""
 
+import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -67,18 +68,22 @@ class Starter:
         once = [idempotent(tenant, idempotency_key, (request, extras._replace(parent=None)))] if idempotency_key else []
         once += extras.once
         callback = callback_for(self._world, caller, run, request.callback_url)
-        if earlier := claimed(self._log, once) or (run_id if extras.run_id and self._log.read.head(run) else ""):
-            return earlier
-        spec, prompt = await self._spec(caller, run, request, extras), request.prompt
-        if extras.skill:
-            skill = (await self._world.catalog.skills(tenant)).get(extras.skill, "skill_not_found")
-            await admit(spec, self._world, caller, tenant)
-            prompt = await instructions(self._world, run, spec, skill, prompt)
-            spec = replace(spec, skill=(skill.name, skill.digest))
-            spec = replace(spec, caps=(*spec.caps, tools)) if (tools := tools_of(skill, self._world)) else spec
-        return await self._accept(
-            caller, run, RunStarted(0, prompt, spec, images_of(request)), once, callback, request.if_busy
-        )
+        # A skill's commands run before the claim is made, so a twin request must not get that far meanwhile.
+        async with self._world.claiming.setdefault(once[0].stream, asyncio.Lock()) if once else nullcontext():
+            if earlier := claimed(self._log, once) or (run_id if extras.run_id and self._log.read.head(run) else ""):
+                return earlier
+            spec, prompt = await self._spec(caller, run, request, extras), request.prompt
+            if extras.skill:
+                spec, prompt = await self._with_skill(caller, run, spec, extras.skill, prompt)
+            started = RunStarted(0, prompt, spec, images_of(request))
+            return await self._accept(caller, run, started, once, callback, request.if_busy)
+
+    async def _with_skill(self, caller: Caller, run: Stream, spec: Spec, name: str, arguments: str) -> tuple[Spec, str]:
+        skill = (await self._world.catalog.skills(run.tenant)).get(name, "skill_not_found")
+        await admit(spec, self._world, caller, run.tenant)
+        prompt = await instructions(self._world, run, spec, skill, arguments)
+        spec = replace(spec, skill=(skill.name, skill.digest))
+        return replace(spec, caps=(*spec.caps, tools)) if (tools := tools_of(skill, self._world)) else spec, prompt
 
     async def start_child(self, request: RunRequest, extras: Extras) -> str:
         """On a parent's behalf, whose rights were checked as it began."""

@@ -1,10 +1,12 @@
 """Everything outside a run that it can act on."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated, Protocol
+from weakref import WeakValueDictionary
 
 from msgspec import Meta, Struct
 
@@ -87,6 +89,7 @@ class World:
     private_networks: Sequence[Network] = ()
     relay: Workers = field(default_factory=NoWorkers)
     allowances: Allowances = field(default_factory=Allowances)
+    claiming: WeakValueDictionary[Stream, asyncio.Lock] = field(default_factory=WeakValueDictionary)
     histories: Histories = field(default_factory=Histories)
     belongings: defaultdict[str, Belongings] = field(default_factory=lambda: defaultdict(Belongings))
     """By run. They outlast a driver, as a run may wait for a person while its jobs go on."""
