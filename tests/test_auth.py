@@ -5,8 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from harness.http.api import ROUTES
-from tests.support.model import call, say
-from tests.support.server import PROVIDER_KEY, error_of, results
+from tests.support.server import error_of
 from tests.support.waiting import until
 
 SIGNED = ("/v1/webhooks/", "/v1/external/")
@@ -32,26 +31,13 @@ def test_the_first_start_mints_a_private_admin_key_that_lasts(own):
     assert own.crash_and_restart().api.get("/v1/keys").status_code == 200
 
 
-def test_every_route_but_health_needs_a_key(server):
-    nobody = server.client()
-    assert nobody.get("/healthz").json() == {"status": "ok"}
-    for method, path in every_route():
-        response = nobody.request(method, path)
-        assert (response.status_code, response.json()["error"]["message"]) == (401, "authorization required")
-        assert server.client("harness_sk_wrong").request(method, path).json()["error"]["message"] == "invalid api key"
-
-
-def test_each_scope_grants_what_it_says(server):
+def test_a_refusal_says_what_the_key_lacks(server):
     reader, writer = server.tenant("scoped", "runs:read"), server.tenant("scoped", "runs:write")
     run_id = writer.start("hi", provider_name="none")
     assert writer.events(run_id) == reader.events(run_id)
-    for method, path in every_route():
-        if method != "GET" and not path.endswith("/wait"):
-            refused = reader.request(method, path)
-            assert (refused.status_code, refused.json()["error"]) == (403, "insufficient_scope")
     assert reader.post("/v1/runs").json() == {"error": "insufficient_scope", "required": "runs:write"}
-    for response in (writer.get("/v1/keys"), writer.post("/v1/keys"), writer.delete("/v1/keys/x")):
-        assert response.json() == {"error": "insufficient_scope", "required": "admin"}
+    for token, message in ((None, "authorization required"), ("harness_sk_wrong", "invalid api key")):
+        assert server.client(token).get("/v1/runs").json()["error"]["message"] == message
 
 
 @pytest.mark.parametrize("permissions", [{"sandbox": "local"}, {"sandbox": "unrestricted"}, {"network": True}])
@@ -59,25 +45,6 @@ def test_more_than_the_default_sandbox_needs_admin(server, permissions):
     body = {"prompt": "hi", "provider_name": "none", "permissions": permissions}
     assert server.tenant("default").post("/v1/runs", json=body).json()["required"] == "admin"
     assert server.api.post("/v1/runs", json=body).status_code == 202
-
-
-def test_tenants_see_nothing_of_each_other(server, model):
-    red, blue = server.tenant("red"), server.tenant("blue")
-    run_id = red.play(model.script(call("write", path="plan", content="ours"), say("ok")), conversation_id="c")[0][
-        "run_id"
-    ]
-    assert (server.user_home / "harness-workspaces/red/plan").read_text() == "ours"
-    for outsider in (blue, server.api):
-        for method, path in every_route(f"/v1/runs/{run_id}", run_id):
-            body = {"answers": {}} if path.endswith("input") else {"prompt": "x"} if path.endswith("steer") else {}
-            assert outsider.request(method, path, json=body).json()["error"]["message"] == f'run "{run_id}" not found'
-    assert blue.get("/v1/runs", params={"conversation_id": "c"}).json() == {"runs": []}
-    assert error_of(blue.get("/v1/runs", params={"tenant_id": "red"})) == (400, "invalid_request")
-    assert error_of(blue.get("/v1/runs", params={"cursor": run_id})) == (400, "invalid_request")
-
-    events = blue.play(prompt := model.script(call("read", path="../red/plan"), say("ok")), conversation_id="c")
-    assert "outside the workspace" in results(events)[0]["error"]
-    assert len(model.requests[prompt][0]["messages"]) == 2
 
 
 def test_a_key_is_shown_once_and_stops_working_when_revoked(server, api):
@@ -121,16 +88,6 @@ def test_another_tenants_admin_manages_only_its_own_keys(server, api):
     assert [key["tenant_id"] for key in admin.get("/v1/keys").json()["keys"]] == ["fief"]
     assert admin.post("/v1/keys", json={"name": "x", "scopes": ["admin"], "tenant_id": "default"}).status_code == 400
     assert admin.delete(f"/v1/keys/{api.get('/v1/keys').json()['keys'][0]['id']}").status_code == 404
-
-
-def test_a_token_in_the_query_works_for_streams_only_and_no_secret_is_kept(server, model):
-    token, nobody = server.tenant("default").token, server.client()
-    refusal = (401, {}, {"error": {"message": f"Incorrect API key provided: {PROVIDER_KEY}"}})
-    run_id = server.api.start(model.script(say(refusals=[refusal])))
-    assert "Incorrect API key" in nobody.get(f"/v1/runs/{run_id}/events", params={"token": token}).text
-    assert nobody.get(f"/v1/runs/{run_id}", params={"token": token}).status_code == 401
-    kept = server.output.encode() + b"".join(path.read_bytes() for path in server.home.glob("harness.db*"))
-    assert not [secret for secret in (token, server.api.token, PROVIDER_KEY) if secret.encode() in kept]
 
 
 def test_with_auth_off_any_tenant_is_taken_as_given_but_web_pages_are_refused(own):

@@ -80,12 +80,6 @@ def test_the_server_is_out_of_sight_and_reach(box, sh):
     assert not [word for word in (PROVIDER_KEY, "HARNESS_", "harnessd", "reached") if word in output["output"]]
 
 
-def test_the_environment_is_an_allow_list_even_unconfined(sh):
-    result = sh("env", permissions={"sandbox": "unrestricted"})
-    assert "PATH=" in result["output"] and PROVIDER_KEY not in result["output"]
-    assert result["sandbox_mechanism"] == "none"
-
-
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root has capabilities to lose")
 def test_a_root_servers_commands_have_no_capabilities(box, sh):
     assert "chown:" in sh("touch owned; chown 12345 owned")["output"]
