@@ -2,11 +2,30 @@
 
 import asyncio
 import os
+from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import unquote_plus
 
 import msgspec
 
 from harness.errors import HarnessError, StartupError
+
+SHORTEST_SECRET = 8
+"""A shorter value is a placeholder or a setting, and masking it would spoil ordinary words."""
+
+
+def masked(text: str, values: Iterable[str]) -> str:
+    """For another service's error, which may quote what it refused: of `Bearer <token>`, only the token."""
+    words = {word for value in values for word in value.split() if len(word) >= SHORTEST_SECRET}
+    for word in sorted(words, key=len, reverse=True):
+        text = text.replace(word, "[secret]")
+    return text
+
+
+def query_values(url: str) -> list[str]:
+    """As they are sent, and as they are read."""
+    sent = [pair.partition("=")[2] for pair in url.partition("?")[2].split("&")]
+    return [*sent, *map(unquote_plus, sent)]
 
 
 def write_private(file: Path, data: bytes) -> None:

@@ -4,16 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from harness.http.api import ROUTES
 from tests.support.server import error_of
 from tests.support.waiting import until
-
-SIGNED = ("/v1/webhooks/", "/v1/external/")
-
-
-def every_route(under="/v1", name="x"):
-    routes = [(route.method, re.sub(r"{[^}]+}", name, route.path)) for route in ROUTES]
-    return [(method, path) for method, path in routes if path.startswith(under) and not path.startswith(SIGNED)]
 
 
 def test_the_first_start_mints_a_private_admin_key_that_lasts(own):

@@ -1,11 +1,12 @@
 """Code search, and the groups of routes that can be switched off."""
 
 import json
+import re
 from urllib.parse import parse_qs, urlsplit
 
+from harness.http.api import ROUTES
 from harness.http.groups import GROUPS
 from tests.support.server import error_of
-from tests.test_auth import every_route
 
 LINES = [{"line": "def a():", "lineNumber": 0, "offsetAndLengths": [[4, 1]]}, {"line": "a()", "lineNumber": 9}]
 MATCHES = [
@@ -54,7 +55,7 @@ def test_code_search_reads_sourcegraphs_stream(api, own, service):
 def test_each_group_that_is_switched_off_answers_501(own):
     assert "there is no group 'crn'" in own.refusal(HARNESS_DISABLE="crn")
     api = own.start(HARNESS_DISABLE=", ".join(GROUPS)).api
-    routes = [*every_route("/"), ("POST", "/v1/webhooks/slack"), ("POST", "/v1/external/trigger")]
+    routes = [(route.method, re.sub(r"{[^}]+}", "x", route.path)) for route in ROUTES]
     for prefix in (prefix for prefixes in GROUPS.values() for prefix in prefixes):
         answers = {error_of(api.request(method, path)) for method, path in routes if f"{path}/".startswith(prefix)}
         assert answers == {(501, "not_configured")}, prefix

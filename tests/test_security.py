@@ -618,6 +618,21 @@ def test_no_secret_is_stored_logged_exported_or_given_to_a_tool(site, keeper):
     assert leaks(site, texts) == []
 
 
+def test_a_secret_that_another_service_quotes_is_not_passed_on(site, keeper):
+    def failure(tool):
+        return results(keeper.play(call(tool), allowed_tools=[tool]))[0]["error"]
+
+    texts = {
+        "an MCP server's error": failure("mcp_web_die"),
+        "an MCP server's stderr": failure("mcp_local_die"),
+        "Sourcegraph's error": keeper.api.post("/v1/search/code", json={"query": "die"}).text,
+    }
+    assert all("bad token" in text for text in texts.values())
+    texts["a provider's 404"] = keeper.play(provider_name="queried")[-1]["payload"]["error"]
+    assert "HTTP 404" in texts["a provider's 404"]
+    assert leaks(site, texts) == []
+
+
 def test_every_path_by_which_a_run_executes_something_is_confined(site, closing):
     boxed = Tenant(site, "boxed")
     repository(boxed.workspace, {"a": b"old\n", ".gitattributes": b"a filter=mine\n"})

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from harness.errors import HarnessError, invalid
+from harness.secrets import masked
 from harness.shapes.requests import Asked
 
 PATH = "/.api/search/stream"
@@ -68,7 +69,7 @@ class Notice(Struct, frozen=True):
     message: str = ""
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, (self.title, self.description, self.message)))[:MAX_LINE]
+        return ": ".join(filter(None, (self.title, self.description, self.message)))
 
 
 class Sourcegraph(NamedTuple):
@@ -85,7 +86,7 @@ class Sourcegraph(NamedTuple):
             async with asyncio.timeout(SECONDS):
                 return await self._stream(asked.query, min(asked.limit or DEFAULT_LIMIT, MAX_LIMIT))
         except (httpx2.HTTPError, msgspec.DecodeError, TimeoutError) as error:
-            raise _upstream(str(error) or f"no answer in {SECONDS} seconds") from error
+            raise _upstream(masked(str(error), [self.token]) or f"no answer in {SECONDS} seconds") from error
 
     async def _stream(self, query: str, limit: int) -> CodeHits:
         import httpx2
@@ -102,12 +103,15 @@ class Sourcegraph(NamedTuple):
                 if event.event == "matches":
                     hits += (hit for match in msgspec.json.decode(event.data, type=list[Match]) for hit in match.hits())
                 elif event.event == "alert":
-                    alert = str(msgspec.json.decode(event.data, type=Notice))
+                    alert = self._notice(event.data)
                 elif event.event == "error":
-                    raise _upstream(str(msgspec.json.decode(event.data, type=Notice)))
+                    raise _upstream(self._notice(event.data))
                 if event.event == "done" or len(hits) >= limit:
                     return CodeHits(len(hits[:limit]), hits[:limit], alert)
         raise _upstream("its answer ended early")
+
+    def _notice(self, data: str) -> str:
+        return masked(str(msgspec.json.decode(data, type=Notice)), [self.token])[:MAX_LINE]
 
 
 def _upstream(problem: str) -> HarnessError:

@@ -15,6 +15,7 @@ from harness.providers.prices import Listing, Rates, flat
 from harness.providers.protocols import anthropic, chat, responses
 from harness.providers.protocols.wire import Target
 from harness.providers.transport import Transport
+from harness.secrets import masked, query_values
 
 PROTOCOLS = {"chat": chat.PROTOCOL, "responses": responses.PROTOCOL, "anthropic": anthropic.PROTOCOL}
 REASONING_MODEL = re.compile(r"gpt-([5-9]|\d\d|daybreak|rosalind)|o\d|codex")
@@ -78,9 +79,7 @@ class RemoteModel:
             await self._transport.stream(self._url, self._protocol.headers(key), prompt.encoders[self].body(), stream)
             reply = stream.reply()
         except ModelError as error:
-            # Servers echo a key that they refuse. A very short one is a placeholder, not a secret.
-            if len(key) >= 8:
-                error.args = (str(error).replace(key, "[key]"),)
+            error.args = (masked(str(error), [key, *query_values(str(self._url))]),)
             if stream.ending and stream.usage:
                 error.billed = self._priced(Reply(Message("assistant"), stream.usage))
             raise

@@ -14,6 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError
 from harness.errors import ToolError
 from harness.events.run import RemoteTool
 from harness.providers.schemas import portable
+from harness.secrets import masked
 from harness.tools import outbound
 from harness.tools.addresses import Network
 from harness.tools.belongings import Belongings
@@ -31,7 +32,9 @@ T = TypeVar("T")
 MAX_TOOLS = 1000
 MAX_PAGES = 100
 MAX_DESCRIPTION = 4000
-KEPT_STDERR = 1000
+SHOWN_STDERR = 1000
+KEPT_STDERR = 16_000
+"""More, so that a secret is masked before the cut can split it."""
 
 
 class Connection:
@@ -81,7 +84,7 @@ class Connection:
         result = await self._ask(lambda client: client.call_tool(tool, arguments), seconds)
         text = "\n".join(map(_text_of, result.content))
         if result.is_error:
-            raise ToolError(text or "the tool failed")
+            raise ToolError(self._masked(text) or "the tool failed")
         if not text and result.structured_content is not None:
             return {"content": result.structured_content}
         return {"content": text or "(no output)"}
@@ -100,13 +103,13 @@ class Connection:
             try:
                 return asking.result()
             except Exception as error:
-                problem = _describe(error)
+                problem = self._masked(_describe(error))
                 if not _is_fatal(error):
                     raise ToolError(f"the MCP server {self._name}: {problem}") from error
         # Ending the connection kills the server's processes. The next call starts it again.
         self._task.cancel()
         await asyncio.wait([self._task])
-        said = self._stderr.decode(errors="replace").strip()
+        said = self._masked(self._stderr.decode(errors="replace"))[-SHOWN_STDERR:].strip()
         raise ToolError(f"the MCP server {self._name} failed: {problem}" + (f". It wrote: {said}" if said else ""))
 
     async def _hold(self, workspace: Workspace, private: Sequence[Network]) -> None:
@@ -127,7 +130,10 @@ class Connection:
                 self._client.set_result(await opened.enter_async_context(client))
                 await asyncio.Future()
         except Exception as error:
-            self._failure = _describe(error).replace(endpoint.url or "\0", endpoint.shown_url)
+            self._failure = self._masked(_describe(error).replace(endpoint.url or "\0", endpoint.shown_url))
+
+    def _masked(self, text: str) -> str:
+        return masked(text, self._endpoint.secrets)
 
     def _keep_stderr(self, data: bytes) -> None:
         self._stderr = (self._stderr + data)[-KEPT_STDERR:]

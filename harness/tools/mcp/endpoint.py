@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from harness.events.run import RemoteTool
 from harness.events.spec import SandboxLevel
+from harness.secrets import query_values
 
 MAX_NAME = 64
 
@@ -45,6 +46,11 @@ class Endpoint(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
     def shown_url(self) -> str:
         """A query may hold a secret."""
         return self.url.partition("?")[0]
+
+    @property
+    def secrets(self) -> list[str]:
+        variables = (value for name, value in self.env.items() if name not in ("PATH", "HARNESS_WORKSPACE"))
+        return [*variables, *self.headers.values(), *query_values(self.url)]
 
 
 def plain(name: str) -> str:
