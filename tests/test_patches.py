@@ -3,7 +3,7 @@ import os
 import stat
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.errors import ToolError
@@ -155,7 +155,14 @@ PIECES = [
 ]
 
 
-@given(st.lists(st.sampled_from([*PIECES, "-a", "+b", " a", "", "junk", "rename from f", "rename to g"])), LINES)
+GIT_PIECES = [
+    *("diff --git a/f b/f", 'diff --git "a/\\303" "b/\\x"', "diff --git ", "new file mode 100644", "old mode 120000"),
+    *("rename from f", "rename to g", 'copy to "\\u20ac"', "--- /dev/null", "+++ /dev/null", "@@ -0,0 +1 @@", "```"),
+]
+
+
+@settings(derandomize=True)
+@given(st.lists(st.sampled_from([*PIECES, *GIT_PIECES, "-a", "+b", " a", "", "junk"])), LINES)
 def test_any_text_applies_or_gives_a_tool_error(lines, old):
     try:
         results = [apply_hunks("".join(old).encode(), patch, b"\n") for patch in parse_patch("\n".join(lines))]

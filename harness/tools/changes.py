@@ -15,6 +15,8 @@ from harness.errors import ToolError
 from harness.tools.tool import Refusal
 from harness.tools.workspace import MAX_FILE_BYTES, Workspace, read_file
 
+MAX_HELD_BYTES = 2 * MAX_FILE_BYTES
+
 # Runs share a workspace: without these, one of two simultaneous edits to a file would be lost.
 _locks: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 _finding_a_lock = threading.Lock()
@@ -62,10 +64,16 @@ def changing(workspace: Workspace, paths: Iterable[str]) -> Iterator[dict[str, F
                 lock = _locks.setdefault(place, threading.Semaphore())
             held.enter_context(lock)
             files[place] = _load(workspace, path)
+            check_held(file.before for file in files.values())
         yield {path: files[place] for path, place in real.items()}
         _save(
             workspace, [file for file in files.values() if (file.content, file.mode) != (file.before, file.mode_before)]
         )
+
+
+def check_held(contents: Iterable[bytes | None]) -> None:
+    if sum(len(each or b"") for each in contents) > MAX_HELD_BYTES:
+        raise ToolError(f"the files of one change come to at most {MAX_HELD_BYTES >> 20} MiB; split it")
 
 
 def _load(workspace: Workspace, path: str) -> File:

@@ -16,6 +16,7 @@ from harness.tools.changes import File, changing, version_of
 from harness.tools.tool import Args, Context, Refusal, tool
 from harness.tools.workspace import MAX_FILE_BYTES
 
+MAX_LINES_READ = 50_000
 MAX_CANDIDATES = 100_000
 MAX_YAML_DEPTH = 200
 MAX_CHECKED_YAML = 256 * 1024
@@ -71,7 +72,7 @@ def read(context: Context, args: ReadArgs) -> dict[str, Any]:
     more = bool(file.read(1))
     if more:
         window = window[: window.rfind(b"\n") + 1] or window
-    lines = list(islice(io.BytesIO(window), min(args.limit, len(window)) or None))
+    lines = list(islice(io.BytesIO(window), min(args.limit or MAX_LINES_READ, MAX_LINES_READ)))
     shown = b"".join(lines)
     truncated = more or len(shown) < len(window)
     numbered = list(enumerate(lines, args.offset + 1))
@@ -162,7 +163,7 @@ def _refuse_broken_syntax(path: str, content: str) -> None:
             _parse_yaml(content)
     except (msgspec.DecodeError, RecursionError) as error:
         raise Refusal("invalid_json", path=path, message=str(error)) from error
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise Refusal("invalid_yaml", path=path, message=str(error)) from error
 
 

@@ -21,6 +21,7 @@ GIT_MODE = re.compile(r"(new file|deleted file|old|new) mode ([0-7]{6})")
 GIT_MOVE = re.compile(r"(rename|copy) (from|to) (.+)")
 GIT_REMARK = re.compile(r"index |(dis)?similarity index |```")
 LOOSENINGS: tuple[Callable[[bytes], bytes], ...] = (lambda line: line.rstrip(b"\r\n"), bytes.rstrip)
+MAX_LINES = 1_000_000
 
 
 @dataclass
@@ -166,6 +167,10 @@ def _add_line(hunk: Hunk, line: str) -> None:
 
 
 def apply_hunks(data: bytes, patch: FilePatch, newline: bytes) -> bytes:
+    if not patch.hunks:
+        return data
+    if data.count(b"\n") > MAX_LINES:
+        raise ToolError(f"{patch.path} has more than {MAX_LINES} lines; change it with edit or bash")
     mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
     final_newline = not data or data.endswith(b"\n")
     lines = re.findall(rb"[^\n]*\n", data[len(mark) :] + (b"" if final_newline else newline))
@@ -233,6 +238,12 @@ class _Finder:
         text, offsets = self._forms[loosen]
         wanted = b"\n".join([b"", *map(loosen, old), b""])
         pivot = offsets[max(position, min(near, len(self._lines)))]
-        found = [text.find(wanted, pivot), text.rfind(wanted, offsets[position], pivot + len(wanted))]
+        found = [text.find(wanted, pivot), _last(text, wanted, offsets[position], pivot + len(wanted))]
         places = [bisect_left(offsets, offset) for offset in found if offset >= 0]
         return min(places, key=lambda place: abs(place - near), default=None)
+
+
+def _last(text: bytes, wanted: bytes, start: int, end: int) -> int:
+    """As `rfind`, which unlike `find` can take time by the product of the two lengths."""
+    found = text[start:end][::-1].find(wanted[::-1])
+    return found if found < 0 else min(end, len(text)) - found - len(wanted)

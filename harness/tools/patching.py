@@ -8,12 +8,14 @@ from typing import Annotated, Any, ClassVar
 from msgspec import Meta, Struct
 
 from harness.errors import ToolError
-from harness.tools.changes import File, changing
+from harness.tools.changes import File, changing, check_held
 from harness.tools.files import FileArgs, Version, substitute, uses_crlf
 from harness.tools.patches import FilePatch, apply_hunks, parse_patch
 from harness.tools.tool import Args, Context, tool
 
 MAX_FILES = 200
+# A hunk may have to be looked for in the whole of its file.
+MAX_SEARCHED_BYTES = 1 << 30
 
 Occurrence = Annotated[int, Meta(ge=0, description="From 1")]
 
@@ -98,8 +100,13 @@ def _patch(context: Context, patches: list[FilePatch], version: str) -> dict[str
         if version and len(patches) > 1:
             raise ToolError("expected_version is for a patch of one file")
         files[patches[0].path].expect(version)
+        searched = 0
         for patch in patches:
+            searched += len(patch.hunks) * len(files[patch.path].content or b"")
+            if searched > MAX_SEARCHED_BYTES:
+                raise ToolError(f"the patch has too many hunks for a file as large as {patch.path}; split it")
             _apply(patch, files[patch.path], files[patch.moved_to or patch.path])
+            check_held(file.content for file in files.values())
     return {"files": [files[p.moved_to or p.path].report() | {"action": p.action} for p in patches]}
 
 

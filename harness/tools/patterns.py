@@ -7,7 +7,7 @@ import re2
 
 from harness.errors import ToolError
 
-GLOB_TOKEN = re.compile(r"(?:^|(?<=[/{,]))\*\*(?:/|$)|\*+|\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]|\\.|.", re.DOTALL)
+GLOB_TOKEN = re.compile(r"(?:^|(?<=[/{,]))\*\*(?:/|$)|\*+|\[(?=.*\])[!^]?\]?(?:\[:\w+:\]|[^\]])*\]|\\.|.", re.DOTALL)
 WILDCARDS = {"**/": "(?:[^/]+/)*", "?": "[^/]"}
 
 
