@@ -1,19 +1,43 @@
-"""Reading JSON that came from outside: a client, a model or a file."""
+"""Reading text and JSON that came from outside: a client, a model or a file."""
 
 import re
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+
+from harness.errors import BadFile
 
 T = TypeVar("T")
 
 # Deeper values could be stored, and then overflow the stack of whoever reads them.
 MAX_DEPTH = 100
-NOT_BRACKETS = re.compile(rb"[^][{}]+")
+NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 # Matching escaped backslashes and whole pairs too keeps the scan in step with the string.
 ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 JSON_OBJECT = msgspec.json.Decoder(dict[str, Any])
+
+
+def text_of(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError:
+        raise BadFile("it is not UTF-8; save it in that encoding") from None
+
+
+def read_bytes(path: Path, most_bytes: int) -> bytes:
+    """One of the operator's files. A wrong path may name a huge one, or an endless one."""
+    try:
+        with path.open("rb") as file:
+            data = bytearray()
+            while len(data) <= most_bytes and (piece := file.read(1 << 16)):
+                data += piece
+    except OSError as error:
+        raise BadFile(error.strerror or str(error)) from error
+    if len(data) > most_bytes:
+        raise BadFile(f"it is larger than {most_bytes >> 20} MiB")
+    return bytes(data)
 
 
 def decode_json(data: bytes, decoder: msgspec.json.Decoder[T], max_depth: int = MAX_DEPTH) -> T:
@@ -21,7 +45,7 @@ def decode_json(data: bytes, decoder: msgspec.json.Decoder[T], max_depth: int = 
 
     Every kind of bad input raises `msgspec.DecodeError`.
     """
-    if len(data) > 2 * max_depth and data.count(b"[") + data.count(b"{") > max_depth and _depth(data) > max_depth:
+    if len(data) > 2 * max_depth and data.count(b"[") + data.count(b"{") > max_depth and _deeper(data, max_depth):
         raise msgspec.DecodeError(f"JSON is nested more than {max_depth} deep")
     try:
         try:
@@ -34,8 +58,20 @@ def decode_json(data: bytes, decoder: msgspec.json.Decoder[T], max_depth: int = 
         raise msgspec.DecodeError("JSON is not valid UTF-8") from None
 
 
-def _depth(data: bytes) -> int:
+def from_json(text: str, kind: type[T]) -> T:
+    """For a file that a person wrote, and will look through by its lines."""
+    if not text.strip():
+        raise BadFile("it is empty")
+    try:
+        return decode_json(data := text.encode(), msgspec.json.Decoder(kind))
+    except msgspec.DecodeError as error:
+        if not (found := re.fullmatch(r"(.*) \(byte (\d+)\)", str(error))):
+            raise BadFile(str(error)) from error
+        line, there = data.count(b"\n", 0, at := int(found[2])) + 1, data[at : at + 20].decode(errors="ignore")
+        raise BadFile(f"line {line}: {found[1]}, at {there!r}") from error
+
+
+def _deeper(data: bytes, max_depth: int) -> bool:
     outside_strings = b"".join(data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    return max(
-        accumulate(1 if bracket in b"[{" else -1 for bracket in NOT_BRACKETS.sub(b"", outside_strings)), default=0
-    )
+    steps = (1 if bracket in b"[{" else -1 for bracket in outside_strings.translate(None, NOT_BRACKETS))
+    return max_depth + 1 in accumulate(steps)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from ipaddress import ip_network
 from pathlib import Path
@@ -17,7 +16,9 @@ from harness.auth import TENANT_ID
 from harness.automation.cron.schedule import Jitter
 from harness.automation.webhooks.signatures import Source
 from harness.automation.webhooks.threads import Hook
-from harness.errors import StartupError
+from harness.catalog.documents import MAX_FILE_BYTES, from_toml
+from harness.decoding import read_bytes, text_of
+from harness.errors import BadFile, StartupError
 from harness.events.fact import DEFAULT_TENANT
 from harness.events.messages import Count
 from harness.events.spec import SandboxLevel
@@ -238,10 +239,8 @@ def check_settings(settings: Settings) -> None:
 
 def _read_toml(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
-    except UnicodeDecodeError:
-        raise StartupError(f"{file} is not UTF-8; save it in that encoding") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
+        return from_toml(text_of(read_bytes(file, MAX_FILE_BYTES))) if file.exists() else {}
+    except (OSError, BadFile) as error:
         raise StartupError(f"{file}: {error}") from error
 
 

@@ -1,15 +1,18 @@
 """YAML workflows, networks, recipes and bundles."""
 
 import json
+import re
 import subprocess
 import threading
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.catalog.documents import from_yaml, text_of
-from harness.errors import BadFile
+from harness.catalog.documents import from_yaml
+from harness.decoding import text_of
+from harness.errors import BadFile, WorkflowError
 from harness.workflows.definitions import load_definition
 from harness.workflows.templates import fill_arguments
 from tests.support.model import call, say
@@ -183,6 +186,35 @@ def test_a_value_in_a_command_is_never_code(value):
         "command"
     ]
     assert subprocess.check_output(["bash", "-c", command], text=True) == f"{value}|<{value}>|<{value}>|"
+
+
+def words_of(*parts):
+    return st.lists(st.sampled_from(parts), max_size=4).map("".join)
+
+
+PARTS = st.one_of(
+    st.sampled_from(["{{v}}", "{{ v }}", "a", "\\'", '\\"', "\\\\", "\\$", "\\{{v}}", "${{v}}"]),
+    words_of("{{v}}", "a", " ", '"', "\\", "$").map("'{}'".format),
+    words_of("{{v}}", "a", " ", "'", '\\"', "\\\\", "\\$", "\\{{v}}", "${{v}}").map('"{}"'.format),
+)
+
+
+@settings(max_examples=60, derandomize=True)
+@given(st.lists(PARTS, max_size=4).map("".join), st.text("a $`'\"\\\n;(*", max_size=6))
+def test_a_value_arrives_whole_wherever_it_stands_or_is_refused(word, value):
+    def printed(command):
+        return subprocess.check_output(["bash", "-c", command], text=True)
+
+    template = f"printf '<%s>' .{word}"
+    with suppress(WorkflowError):
+        command = fill_arguments("bash", {"command": template}, lambda _: value)["command"]
+        assert printed(command) == printed(re.sub("{{ ?v ?}}", "V", template)).replace("V", value)
+
+
+@pytest.mark.parametrize("command", ["echo ${{ v }}", 'echo "${{v}}"', "echo \\{{v}}"])
+def test_a_value_never_names_a_variable_or_loses_its_quotes(command):
+    with pytest.raises(WorkflowError, match="would change its value"):
+        fill_arguments("bash", {"command": command}, lambda _: "HOME")
 
 
 def test_a_bundles_program_is_replayed_after_a_kill(own, model):

@@ -74,6 +74,8 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (b"[]", "no turns"),
         (b'[{"contnet": ""}]', "contnet"),
         (b"[{},]", "trailing comma"),
+        (b"[\r\n// first\r\n{}]", "line 2: .* at '// first"),
+        (b"\n", "empty"),
         ("[]".encode("utf-16"), "UTF-8"),
     ],
 )

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from harness.catalog.skills import Skill
+from harness.errors import invalid
 
 # Fences and inline code are matched only to pass over them.
 CODE_OR_COMMAND = re.compile(
@@ -12,6 +13,8 @@ CODE_OR_COMMAND = re.compile(
 )
 PLACEHOLDER = re.compile(r"\$(?:\{(\w+)\}|(\w+))", re.ASCII)
 MAX_CHARACTERS = 4 << 20
+# shlex takes time by the square of a word's length.
+MAX_QUOTED_CHARACTERS = 64 * 1024
 
 RunCommand = Callable[[str, Mapping[str, str], Sequence[str]], Awaitable[str]]
 """Gives a command's output. It gets the named values as variables, and the words as `$0`, `$1` and so on."""
@@ -33,7 +36,9 @@ async def expand(skill: Skill, arguments: str, workspace: str, folder: str, run:
         nonlocal room
         text = values.get(found[1] or found[2], found[0])
         room -= len(text)
-        return text if room > 0 else found[0]
+        if room < 0:
+            raise invalid(f'the arguments would add more than {MAX_CHARACTERS} characters to the skill "{skill.name}"')
+        return text
 
     parts: list[str] = []
     at = 0
@@ -49,6 +54,6 @@ async def expand(skill: Skill, arguments: str, workspace: str, folder: str, run:
 
 def _split(arguments: str) -> list[str]:
     try:
-        return shlex.split(arguments)
+        return shlex.split(arguments) if len(arguments) <= MAX_QUOTED_CHARACTERS else arguments.split()
     except ValueError:  # An apostrophe, most likely.
         return arguments.split()

@@ -1,7 +1,6 @@
 """Profiles: named defaults and limits for runs, in three tiers."""
 
 import asyncio
-import tomllib
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any, Literal, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from harness.catalog.documents import typed
+from harness.catalog.documents import from_toml, typed
 from harness.catalog.shelves import Shelf, Shelves, noting
 from harness.errors import BadFile, HarnessError
 from harness.events.catalog import Profile, ProfileChanged
@@ -119,10 +118,10 @@ def _on_shelf(shelf: Shelf, lower: Mapping[str, Entry], problems: list[str]) -> 
 
 def _fields(text: str) -> tuple[dict[str, Any], str]:
     """Those that the file sets, and the profile that it extends."""
-    try:
-        file = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadFile(str(error)) from error
+    if not text.strip():
+        # Most likely a save that failed, and it would allow everything.
+        raise BadFile("it is empty")
+    file = from_toml(text)
     fields: dict[str, Any] = {}
     for section, known in SECTIONS.items():
         table = typed(file.pop(section, {}), dict[str, Any])

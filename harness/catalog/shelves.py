@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from harness.catalog.documents import text_of
+from harness.catalog.documents import MAX_FILE_BYTES
+from harness.decoding import read_bytes, text_of
 from harness.errors import BadFile, ToolError
 from harness.tools.places import Places
 from harness.tools.sandbox.spawn import Sandbox
 from harness.tools.workspace import CONFINED, Workspace
 
-MAX_FILE_BYTES = 1 << 20
 MAX_ENTRIES = 500
 IN_A_WORKSPACE = (".harness", ".go-harness")
 
@@ -34,7 +34,8 @@ class Shelf(NamedTuple):
     def text(self, name: str) -> str:
         path = f"{self.folder}/{name}"
         with _as_bad_file():
-            return text_of(self.guard.read(path, MAX_FILE_BYTES) if self.guard else Path(path).read_bytes())
+            data = self.guard.read(path, MAX_FILE_BYTES) if self.guard else read_bytes(Path(path), MAX_FILE_BYTES)
+        return text_of(data)
 
 
 @dataclass(frozen=True)

@@ -116,8 +116,10 @@ def _skill(shelf: Shelf, name: str) -> Skill:
     if not NAME.fullmatch(name):
         raise BadFile("its folder's name must be 1 to 64 letters, digits and _.-")
     text = shelf.text(f"{name}/SKILL.md")
-    if not (front := FRONT_MATTER.match(text[:MAX_FRONT_CHARACTERS])):
+    if not (front := FRONT_MATTER.match(text)):
         raise BadFile("it must begin with a description between two lines of ---")
+    if front.end() > MAX_FRONT_CHARACTERS:
+        raise BadFile(f"its front matter has more than {MAX_FRONT_CHARACTERS} characters")
     return Skill(name, shelf, _front(front[1]), text[front.end() :].strip(), sha256(text.strip().encode()).hexdigest())
 
 

@@ -4,15 +4,15 @@ import asyncio
 from pathlib import Path
 from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
-from harness.decoding import decode_json
-from harness.errors import StartupError
+from harness.decoding import from_json, read_bytes, text_of
+from harness.errors import BadFile, StartupError
 from harness.events.messages import CostStatus, Message, ToolCall, Usage
 from harness.providers.model import CallFragment, Delta, ModelError, Position, Prompt, Reply, Watch, Window
 
 CONTEXT_WINDOW = 128_000
+MAX_FILE_BYTES = 64 << 20
 
 Count = Annotated[int, Meta(ge=0, le=10**12)]
 
@@ -51,10 +51,8 @@ class Turn(Strict, frozen=True):
 
 def load_turns(path: Path) -> list[Turn]:
     try:
-        turns = decode_json(path.read_text("utf-8-sig").encode(), msgspec.json.Decoder(list[Turn]))
-    except UnicodeDecodeError:
-        raise StartupError(f"HARNESS_FAKE_TURNS: {path} is not UTF-8; save it in that encoding") from None
-    except (OSError, msgspec.DecodeError) as error:
+        turns = from_json(text_of(read_bytes(path, MAX_FILE_BYTES)), list[Turn])
+    except BadFile as error:
         raise StartupError(f"HARNESS_FAKE_TURNS: cannot read {path}: {error}") from error
     if not turns:
         raise StartupError(f"HARNESS_FAKE_TURNS: {path} has no turns")

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from harness.agent import validator
-from harness.catalog.documents import text_of
-from harness.decoding import decode_json
+from harness.catalog.documents import MAX_FILE_BYTES
+from harness.decoding import from_json, read_bytes, text_of
 from harness.errors import BadFile
 from harness.importing import import_file
 from harness.workflows.programs import run_program
@@ -33,10 +33,7 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def load_bundle(path: Path) -> Workflow:
-    try:
-        manifest = decode_json(text_of(path.read_bytes()).encode(), msgspec.json.Decoder(Manifest))
-    except msgspec.DecodeError as error:
-        raise BadFile(str(error)) from error
+    manifest = from_json(text_of(read_bytes(path, MAX_FILE_BYTES)), Manifest)
     schema, folder, entry = manifest.args_schema, path.parent, Path(manifest.entrypoint)
     if schema and (problem := validator.problem(msgspec.json.encode(schema))):
         raise BadFile(f"args_schema: {problem}")

@@ -1,5 +1,6 @@
 """YAML workflows and networks, as scripts."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Annotated, Any
@@ -106,10 +107,10 @@ def _paths(step: AnyStep) -> list[str]:
 
 
 def _check(steps: Sequence[AnyStep], tools: Collection[str]) -> None:
-    ids = [step.id for step in steps]
+    ids = Counter(step.id for step in steps)
     for step in steps:
         where, targets = f'step "{step.id}"', [step.next]
-        if ids.count(step.id) > 1:
+        if ids[step.id] > 1:
             raise BadFile(f"{where} is there twice")
         match step:
             case ToolStep():
@@ -119,8 +120,9 @@ def _check(steps: Sequence[AnyStep], tools: Collection[str]) -> None:
             case CheckpointStep(checkpoint=Gate(resume_schema=dict(schema))):
                 if problem := validator.problem(msgspec.json.encode(schema)):
                     raise BadFile(f"{where}: resume_schema: {problem}")
-        for target in set(targets) - {"", *ids}:
-            raise BadFile(f'{where} leads to "{target}", which is no step')
+        for target in targets:
+            if target and target not in ids:
+                raise BadFile(f'{where} leads to "{target}", which is no step')
         for path in _paths(step):
             match path.split("."):
                 case ["inputs", *_]:

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness.catalog.documents import from_yaml, text_of
+from harness.catalog.documents import MAX_FILE_BYTES, from_yaml
+from harness.decoding import read_bytes, text_of
 from harness.errors import BadFile
 from harness.events.workflow import Dialect
 from harness.importing import import_file
@@ -79,4 +80,4 @@ def _in_bundle(path: Path) -> list[Workflow]:
 
 
 def _in_yaml(path: Path, load: Callable[[Any, Collection[str]], Workflow], tools: Collection[str]) -> list[Workflow]:
-    return [load(from_yaml(text_of(path.read_bytes())), tools)]
+    return [load(from_yaml(text_of(read_bytes(path, MAX_FILE_BYTES))), tools)]

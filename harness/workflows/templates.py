@@ -10,10 +10,12 @@ import msgspec
 from harness.errors import WorkflowError
 
 PLACEHOLDER = re.compile(r"\{\{\s*(\w[\w.-]*)\s*\}\}")
-QUOTING = re.compile(r"""\\.|['"]""", re.DOTALL)
+CHARACTERS = re.compile(r"\\?.", re.DOTALL)
 # After any of these, we cannot tell how the shell will read a value, and it may read it twice.
 UNCLEAR = re.compile(r"<<|\$[({[]|\(\(|\[\[|[`#]|\$'|\b(eval|let|declare|trap|su|watch|(ba|z|da|k|s)?sh)\s")
 REFERENCES = {"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}
+# A value can be used many times over, and then again in the next round of a loop.
+MAX_CHARACTERS = 16 << 20
 
 Lookup = Callable[[str], Any]
 
@@ -31,11 +33,7 @@ def as_text(value: Any) -> str:
 
 
 def fill(template: Any, lookup: Lookup) -> Any:
-    if isinstance(template, dict):
-        return {key: fill(each, lookup) for key, each in template.items()}
-    if isinstance(template, list):
-        return [fill(each, lookup) for each in template]
-    return PLACEHOLDER.sub(lambda found: as_text(lookup(found[1])), template) if isinstance(template, str) else template
+    return _fill(template, _bounded(lookup))
 
 
 def fill_arguments(tool: str, template: dict[str, Any], lookup: Lookup) -> dict[str, Any]:
@@ -47,30 +45,58 @@ def fill_arguments(tool: str, template: dict[str, Any], lookup: Lookup) -> dict[
     return arguments
 
 
+def _bounded(lookup: Lookup) -> Callable[[str], str]:
+    room = MAX_CHARACTERS
+
+    def text_at(path: str) -> str:
+        nonlocal room
+        room -= len(text := as_text(lookup(path)))
+        if room < 0:
+            raise WorkflowError(f"with {path}, a step's values come to more than {MAX_CHARACTERS} characters")
+        return text
+
+    return text_at
+
+
+def _fill(template: Any, text_at: Callable[[str], str]) -> Any:
+    if isinstance(template, dict):
+        return {key: _fill(each, text_at) for key, each in template.items()}
+    if isinstance(template, list):
+        return [_fill(each, text_at) for each in template]
+    return PLACEHOLDER.sub(lambda found: text_at(found[1]), template) if isinstance(template, str) else template
+
+
 def _fill_command(command: str, lookup: Lookup) -> str:
     """Any value but a plain word goes in by a variable, which the shell does not parse."""
     settings: list[str] = []
+    unclear, quote, scanned = UNCLEAR.search(command), "", 0
 
     def reference(found: re.Match[str]) -> str:
+        nonlocal quote, scanned
+        quote, last = _ending(quote, command[scanned : found.start()])
+        scanned = found.end()
+        if last in ("$", "\\") and quote != "'":
+            raise WorkflowError(f"the {last} before {found[0]} would change its value; remove it, or write \\{last}")
         if shlex.quote(text := as_text(lookup(found[1]))) == text:
             return text
-        if unclear := UNCLEAR.search(command, 0, found.start()):
+        if unclear and unclear.end() <= found.start():
             raise WorkflowError(
                 f'{found[0]} comes after "{unclear[0].strip()}" and is more than a plain word; '
                 f'begin the command with v={found[0]} on a line of its own, and use "$v"'
             )
         settings.append(f"{(name := f'HARNESS_{len(settings)}')}={shlex.quote(text)}\n")
-        return REFERENCES[_open_quote(command[: found.start()])] % name
+        return REFERENCES[quote] % name
 
     filled = PLACEHOLDER.sub(reference, command)
     return "".join(settings) + filled
 
 
-def _open_quote(before: str) -> str:
-    quote = ""
-    for mark in QUOTING.findall(before):
+def _ending(quote: str, text: str) -> tuple[str, str]:
+    """The quote that is open after the text, and its last character with any backslash that escapes it."""
+    mark = ""
+    for mark in CHARACTERS.findall(text):
         if mark == quote or (quote == "'" and mark == "\\'"):
             quote = ""
-        elif not quote and len(mark) == 1:
+        elif not quote and mark in ("'", '"'):
             quote = mark
-    return quote
+    return quote, mark

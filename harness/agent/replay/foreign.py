@@ -1,6 +1,6 @@
 """The Go server's recordings as our events, as far as their content allows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -30,11 +30,11 @@ class Payload(Struct, frozen=True):
 READ = {
     *("run.started", "provider.resolved", "steering.received", "llm.turn.completed", "assistant.message"),
     *("assistant.message.delta", "tool.call.started", "tool.call.completed", "tool.call.blocked"),
-    *("run.completed", "run.failed", "run.cancelled"),
+    *("run.completed", "run.failed", "run.cancelled", "tool.approval_required"),
 }
 
 
-def events_of_foreign(lines: Sequence[tuple[str, dict[str, Any]]]) -> Iterator[ev.RunFact]:
+def events_of_foreign(lines: Iterable[tuple[str, dict[str, Any]]]) -> Iterator[ev.RunFact]:
     known = [(name, msgspec.convert(data, Payload)) for name, data in lines if name in READ]
     usage, cost = totals(UNMETERED)
     for at, (name, data) in enumerate(known):
@@ -43,7 +43,7 @@ def events_of_foreign(lines: Sequence[tuple[str, dict[str, Any]]]) -> Iterator[e
             case "run.started":
                 model = next((each.model for kind, each in known if kind == "provider.resolved"), "")
                 # It does not record its permissions. If it ever asked, a fork had better ask too.
-                asked = any(kind == "tool.approval_required" for kind, _ in lines)
+                asked = any(kind == "tool.approval_required" for kind, _ in known)
                 permissions = Permissions("workspace", "destructive" if asked else "none", network=False)
                 yield ev.RunStarted(
                     0, data.prompt, Spec(agent_id="default", model=model, workspace="", permissions=permissions)

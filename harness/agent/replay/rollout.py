@@ -3,8 +3,10 @@
 The first line also has, under `harness`, the history that the run began with, so a file replays alone.
 """
 
+import io
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -14,8 +16,8 @@ from sqlite_utils import Database
 from harness import clock
 from harness.agent.actions import CUT_SHORT
 from harness.agent.replay.foreign import events_of_foreign
-from harness.decoding import decode_json
-from harness.errors import HarnessError
+from harness.decoding import decode_json, text_of
+from harness.errors import BadFile, HarnessError
 from harness.events import run as ev
 from harness.events.codec import TYPES, name_of
 from harness.events.fact import DEFAULT_TENANT, Record, Stream
@@ -28,6 +30,7 @@ MAX_BYTES = 256 << 20
 MAX_EVENTS = 2_000_000
 # Our own lines hold, a few levels down, JSON that was as deep as a client may send.
 MAX_DEPTH = 120
+ONE_START = "a rollout has one run.started, on its first line"
 KINDS = {name: kind for kind, name in TYPES.items() if issubclass(kind, ev.RunFact)}
 
 
@@ -102,49 +105,56 @@ def load(data: bytes) -> Rollout:
     """Raises `BadRollout`, naming the line, for what is not a recording. One that is wrong in itself loads."""
     if len(data) > MAX_BYTES or data.count(b"\n") > MAX_EVENTS:
         raise BadRollout(f"a rollout is at most {MAX_BYTES >> 20} MiB and {MAX_EVENTS} events")
-    lines = list(_lines(data))
-    starts = [number for number, line in lines if line.type == "run.started"]
-    if not lines or starts != [lines[0][0]]:
-        raise BadRollout("a rollout has one run.started, on its first line")
-    header = lines[0][1].harness
+    lines = _lines(data)
+    first = next(lines, None)
+    if not first or first[1].type != "run.started":
+        raise BadRollout(ONE_START)
+    header = first[1].harness
     if header and header.format > FORMAT:
         raise BadRollout("it was written by a newer version of harness")
+    # Most lines are deltas, so none is kept for longer than it takes to read it.
+    seqs: list[int | None] = []
+
+    def counted() -> Iterator[tuple[int, Line]]:
+        for number, line in chain([first], lines):
+            if seqs and line.type == "run.started":
+                raise BadRollout(f"line {number}: {ONE_START}")
+            seqs.append(line.seq)
+            yield number, line
+
     try:
         events = list(
-            _events(lines) if header else events_of_foreign([(line.type, line.data or {}) for _, line in lines])
+            _events(counted()) if header else events_of_foreign((line.type, line.data or {}) for _, line in counted())
         )
     except msgspec.ValidationError as error:
         raise BadRollout(f"an event is malformed: {error}") from error
-    seqs = (line.seq for _, line in lines)
     gaps = (
         f"event {expected} is missing or out of place"
         for expected, seq in enumerate(seqs)
         if header and seq != expected
     )
     run_id, history = (header.run_id or "unnamed", header.history) if header else ("", History())
-    return Rollout(run_id, history, events, len(lines), [gap] if (gap := next(gaps, "")) else [])
+    return Rollout(run_id, history, events, len(seqs), [gap] if (gap := next(gaps, "")) else [])
 
 
 def tenant_of(data: bytes) -> str:
     """Whose recording it is. One that does not say is the operator's, and so are its faults to know."""
     with suppress(BadRollout):
-        for _, line in _lines(data.lstrip().partition(b"\n")[0]):
+        for _, line in _lines(data):
             return str((line.data or {}).get("tenant_id") or DEFAULT_TENANT)
     return DEFAULT_TENANT
 
 
 def _lines(data: bytes) -> Iterator[tuple[int, Line]]:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise BadRollout("it is not UTF-8; save it in that encoding") from None
     decoder = msgspec.json.Decoder(Line)
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            try:
-                yield number, decode_json(line.encode(), decoder, MAX_DEPTH)
-            except msgspec.DecodeError as error:
-                raise BadRollout(f"line {number}: {error}; a rollout has one JSON object on each line") from error
+    for number, line in enumerate(io.BytesIO(data), 1):
+        try:
+            if text := text_of(line).strip():
+                yield number, decode_json(text.encode(), decoder, MAX_DEPTH)
+        except BadFile as error:
+            raise BadRollout(f"line {number}: {error}") from error
+        except msgspec.DecodeError as error:
+            raise BadRollout(f"line {number}: {error}; a rollout has one JSON object on each line") from error
 
 
 def _events(lines: Iterable[tuple[int, Line]]) -> Iterator[ev.RunFact]:
