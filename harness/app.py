@@ -162,6 +162,7 @@ async def open_services(
             Metrics(log),
             settings.auth_disabled,
             settings.sse_keepalive_seconds,
+            settings.max_key_streams,
             settings.handler_timeout_seconds,
             settings.disabled,
             settings.origins,
@@ -212,7 +213,7 @@ async def driving(settings: Settings, services: Services) -> AsyncIterator[Calla
 async def serve(settings: Settings, services: Services, stop: asyncio.Event) -> None:
     """Drive runs and answer requests until `stop` is set, and then drain."""
     api, listener = create_api(services, settings.own_hosts), listen(*settings.address)
-    async with driving(settings, services) as begin_to_stop, serving(api, listener):
+    async with driving(settings, services) as begin_to_stop, serving(api, listener, settings.handler_timeout_seconds):
         _say_where(listener)
         await stop.wait()
         await begin_to_stop()
@@ -223,7 +224,7 @@ async def serve_cron(settings: Settings, services: Services, server: Peer, stop:
     services = replace(services, keys=OneKey(services.world.log, settings.cron_api_key), auth_disabled=False)
     api, listener = create_api(services, (), scheduler_route), listen(*settings.address)
     (scheduler := Scheduler(services.world, RemoteRuns(server), settings.jitter)).start()
-    async with serving(api, listener):
+    async with serving(api, listener, settings.handler_timeout_seconds):
         _say_where(listener)
         await stop.wait()
     await scheduler.drain(settings.drain_seconds)

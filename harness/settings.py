@@ -72,6 +72,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     sandbox_read: str = ""
     private_networks: str = ""
 
+    max_key_streams: Annotated[int, Meta(ge=1)] = 20_000
     sse_keepalive_seconds: Seconds = 15
     handler_timeout_seconds: Seconds = 30
     model_stall_seconds: Seconds = 300

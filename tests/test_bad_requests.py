@@ -113,8 +113,12 @@ def test_a_body_may_be_one_mebibyte_and_no_more(api):
     assert error_of(api.post("/v1/runs", content=iter([body(2 << 20)]))) == (413, "request_too_large")
 
 
-def test_a_body_that_never_ends_meets_the_handler_timeout(own):
+def test_a_head_or_body_that_never_ends_meets_the_handler_timeout(own):
     own.start(HARNESS_HANDLER_TIMEOUT_SECONDS=0.1, HARNESS_AUTH_DISABLED="true")
+    for head in (b"GET /healthz HTTP/1.1\r\nhost:", b"\r\n"):
+        with socket.create_connection(("127.0.0.1", own.port)) as client:
+            client.sendall(head)
+            assert b"must arrive within 0.1 seconds" in client.makefile("rb").read()
     request = b"POST /v1/runs HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ncontent-length: 9\r\n\r\n{"
     with socket.create_connection(("127.0.0.1", own.port)) as leaver:
         leaver.sendall(request)
@@ -124,8 +128,11 @@ def test_a_body_that_never_ends_meets_the_handler_timeout(own):
     assert answer.startswith(b"HTTP/1.1 503") and b'"code":"timeout"' in answer
 
 
+LONG_HEAD = b"GET /healthz HTTP/1.1\r\nx: " + b"x" * 66_000
+
+
 @pytest.mark.parametrize(
-    "head", [b"NOT HTTP\r\n\r\n", b"GET /healthz HTTP/1.1\r\nx: " + b"x" * 70_000], ids=["junk", "endless"]
+    "head", [b"NOT HTTP\r\n\r\n", LONG_HEAD, LONG_HEAD + b"\r\n\r\n"], ids=["junk", "endless", "long"]
 )
 def test_a_bad_request_head_is_refused_in_the_envelope(server, head):
     with socket.create_connection(("127.0.0.1", server.port)) as client:

@@ -5,7 +5,8 @@ import threading
 import pytest
 
 from tests.support.model import call, say
-from tests.support.server import read_until, seqs
+from tests.support.server import error_of, read_until, seqs
+from tests.support.waiting import until
 
 
 def test_reconnecting_at_any_id_gives_exactly_the_rest(api, model):
@@ -76,3 +77,13 @@ def test_open_and_stalled_streams_do_not_keep_the_server_from_stopping(own, mode
         assert own.stop() == 0
         assert list(stream) == []
     assert own.start().api.events(thinking, after=seen[-1]["id"])[-1]["payload"]["output"] == "ab"
+
+
+def test_a_key_has_only_so_many_streams_open(own, model):
+    api = own.start(HARNESS_MAX_KEY_STREAMS=2).api
+    run_id = api.start(model.script(call("ls")), permissions={"approval": "all"})
+    with api.watch(run_id), api.watch(run_id):
+        assert error_of(api.get("/v1/events")) == (429, "too_many_streams")
+        assert own.tenant("default").wait_for(run_id, "run.started")
+    api.post(f"/v1/runs/{run_id}/cancel")
+    until(lambda: api.get(f"/v1/runs/{run_id}/events").is_success)

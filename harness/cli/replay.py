@@ -8,12 +8,13 @@ import click
 
 from harness.agent.replay.live_tools import first_other_result
 from harness.agent.replay.report import drift_report
-from harness.agent.replay.rollout import BadRollout, load
+from harness.agent.replay.rollout import MAX_BYTES, BadRollout, load
 from harness.agent.replay.today import configuration_for
 from harness.app import make_sandbox, make_shelves, own_tools, standard_tools
 from harness.catalog.shelves import Shelves
 from harness.cli.terminal import one_line
-from harness.errors import HarnessError
+from harness.decoding import read_bytes
+from harness.errors import BadFile, HarnessError
 from harness.events.database import files_of
 from harness.events.fact import DEFAULT_TENANT
 from harness.settings import Settings
@@ -35,7 +36,7 @@ def replay_files(settings: Settings, files: Sequence[Path], workspace: Path | No
         for file in files:
             try:
                 problem = await _problem(file, own, folder, shelves, live_tools)
-            except (BadRollout, HarnessError) as error:
+            except (BadFile, BadRollout, HarnessError) as error:
                 problem = str(error)
             click.echo(f"{file}: {one_line(problem, 10_000) or 'no drift'}")
             passed = passed and not problem
@@ -45,7 +46,7 @@ def replay_files(settings: Settings, files: Sequence[Path], workspace: Path | No
 
 
 async def _problem(file: Path, own: dict[str, Tool], folder: Path, shelves: Shelves, live_tools: bool) -> str:
-    rollout = load(file.read_bytes())
+    rollout = load(read_bytes(file, MAX_BYTES))
     report = drift_report(
         rollout, standard_tools(Registry()) | own, await configuration_for(rollout, shelves, str(folder), None)
     )

@@ -2,9 +2,10 @@
 
 import asyncio
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
@@ -81,9 +82,12 @@ class Services:
     metrics: Metrics
     auth_disabled: bool
     keepalive_seconds: float
+    max_key_streams: int
     timeout_seconds: float
     disabled: Collection[str]
     cors_origins: Collection[str]
+    open_streams: Counter[str] = field(default_factory=Counter)
+    """By key."""
 
 
 class Call:

@@ -11,6 +11,7 @@ from harness.agent.one_shot import TooSlow
 from harness.auth import ScopeError
 from harness.catalog.service import NameOfBuiltIn
 from harness.errors import HarnessError
+from harness.events.database import REMEDY, is_damage
 from harness.http.routes import Answer
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ CODES = {
     ),
     410: ("gone",),
     413: ("request_too_large",),
-    429: ("steering_buffer_full",),
+    429: ("steering_buffer_full", "too_many_streams"),
     500: ("execution_error", "internal_error", "replay_error", "summarize_failed"),
     501: ("not_configured",),
     502: ("connect_failed", "upstream_error"),
@@ -59,6 +60,9 @@ def answer_error(request: Request[Any, Any, Any], error: Exception) -> Response[
     if isinstance(error, HTTPException) and error.status_code < 500:
         code, headers = FRAMEWORK_CODES.get(error.status_code, "invalid_request"), error.headers
         answer = envelope(HarnessError(code, error.detail))
+    elif is_damage(error):
+        logger.error("cannot read the database: %s; %s", error, REMEDY)
+        answer = envelope(HarnessError("storage_unavailable", "the database is damaged"))
     else:
         # The path alone: the query may hold a token.
         logger.error("%s %r failed", request.method, request.scope["path"], exc_info=error)

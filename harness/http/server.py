@@ -4,6 +4,8 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any
 
 import msgspec
 import uvicorn
@@ -15,6 +17,7 @@ from harness.errors import StartupError
 BACKLOG = 4096
 GRACE_SECONDS = 0.5
 MAX_HEAD_BYTES = 64 * 1024
+TOO_LARGE = f"a request's headers are at most {MAX_HEAD_BYTES} bytes"
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -28,10 +31,23 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Connection(HttpToolsProtocol):
-    """Uvicorn sets no limit on a request's head, and answers a malformed one outside our envelope."""
+    """Uvicorn limits neither the size nor the time of a request's head, and refuses one outside our envelope."""
 
     _in_head = False
     _head_bytes = 0
+    _deadline: asyncio.TimerHandle | None = None
+
+    def __init__(self, head_seconds: float, **uvicorns: Any) -> None:
+        super().__init__(**uvicorns)
+        self._head_seconds = head_seconds
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._lift_deadline()
+        super().connection_lost(exc)
 
     def on_message_begin(self) -> None:
         self._in_head, self._head_bytes = True, 0
@@ -39,6 +55,10 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._in_head = False
+        self._lift_deadline()
+        if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > MAX_HEAD_BYTES:
+            self.send_400_response(TOO_LARGE)
+            raise ValueError(TOO_LARGE)  # It stops the parser.
         super().on_headers_complete()
 
     def data_received(self, data: bytes) -> None:
@@ -46,7 +66,16 @@ class Connection(HttpToolsProtocol):
         if self._in_head:
             self._head_bytes += len(data)
             if self._head_bytes > MAX_HEAD_BYTES:
-                self.send_400_response(f"a request's headers are at most {MAX_HEAD_BYTES} bytes")
+                self.send_400_response(TOO_LARGE)
+        # Any byte stops uvicorn's own timer, even one that begins no request.
+        if not self._deadline and (self.cycle is None or self.cycle.response_complete):
+            late = f"a request's headers must arrive within {self._head_seconds:g} seconds"
+            self._deadline = self.loop.call_later(self._head_seconds, self.send_400_response, late)
+
+    def _lift_deadline(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+            self._deadline = None
 
     def send_400_response(self, msg: str) -> None:
         body = msgspec.json.encode({"error": {"code": "invalid_request", "message": msg}})
@@ -70,10 +99,10 @@ class Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(api: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(api: ASGIApp, listener: socket.socket, head_seconds: float) -> AsyncIterator[None]:
     config = uvicorn.Config(
         api,
-        http=Connection,
+        http=partial(Connection, head_seconds),  # type: ignore[arg-type]
         ws="none",
         lifespan="off",
         backlog=BACKLOG,

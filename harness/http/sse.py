@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 from litestar.types import Receive, Scope, Send
 
@@ -29,9 +28,10 @@ def event_stream(
     still_there: Callable[[], object] = lambda: None,
 ) -> "EventStream":
     """`still_there` raises once what is followed has been erased."""
-
-    may_go_on = partial(still_allowed, request, still_there)
-    return EventStream(tail, render, is_last, request.services.keepalive_seconds, may_go_on)
+    services, key = request.services, request.caller.key_prefix
+    if services.open_streams[key] >= services.max_key_streams:
+        raise HarnessError("too_many_streams", f"a key has at most {services.max_key_streams} streams open")
+    return EventStream(request, tail, render, is_last, still_there)
 
 
 def still_allowed(request: Call, still_there: Callable[[], object] = lambda: None) -> bool:
@@ -47,12 +47,11 @@ def still_allowed(request: Call, still_there: Callable[[], object] = lambda: Non
 class EventStream:
     """An ASGI response. It writes all the frames that are ready as one piece."""
 
+    request: Call
     tail: Tail | None
     render: Render
     is_last: Callable[[Record], bool]
-    keepalive_seconds: float
-    still_allowed: Callable[[], bool]
-    """Asked at each keepalive, so that a revoked key does not keep its streams."""
+    still_there: Callable[[], object]
     _timer: asyncio.TimerHandle = field(init=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -64,6 +63,8 @@ class EventStream:
 
     async def _follow(self, tail: Tail, receive: Receive, send: Send) -> bytes:
         """Send all but the last piece, which goes out with the end of the response."""
+        open_streams, key = self.request.services.open_streams, self.request.caller.key_prefix
+        open_streams[key] += 1
         self._ping_later(tail)
         watcher = asyncio.create_task(on_disconnect(receive, tail.close))
         try:
@@ -76,15 +77,17 @@ class EventStream:
                     del page, body  # The wait may be long, and they may be large.
             return b""
         finally:
+            open_streams[key] -= 1
             self._timer.cancel()
             watcher.cancel()
 
     def _ping_later(self, tail: Tail) -> None:
-        self._timer = asyncio.get_running_loop().call_later(self.keepalive_seconds, self._ping, tail)
+        self._timer = asyncio.get_running_loop().call_later(self.request.services.keepalive_seconds, self._ping, tail)
 
     def _ping(self, tail: Tail) -> None:
         self._ping_later(tail)
-        if self.still_allowed():
+        # A revoked key must not keep its streams.
+        if still_allowed(self.request, self.still_there):
             tail.nudge()
         else:
             tail.close()

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import re
+from contextlib import suppress
 from html.parser import HTMLParser
 from typing import Annotated, Any, NamedTuple
 
@@ -136,7 +137,8 @@ class _TextReader(HTMLParser):
 
 def _text_of(html: str) -> str:
     reader = _TextReader()
-    reader.feed(html)
-    reader.close()
+    # Closing takes quadratic time over tags that never end. The line break gives up the last text instead.
+    with suppress(AssertionError):  # Its answer to some malformed declarations.
+        reader.feed(html + "\n")
     lines = (line.rstrip() for line in "".join(reader.pieces).splitlines())
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
