@@ -141,8 +141,15 @@ class WorkflowContext(Generic[A]):
         with turn(self.execution) as (branch, slot):
             forks = [branch.fork(f"{slot}.{index}") for index in range(len(calls))]
             tasks = [asyncio.create_task(in_branch(*each)) for each in zip(forks, calls, strict=True)]
-            # With this, a cancel waits for every branch to unwind.
-            await asyncio.gather(*tasks, return_exceptions=True)
+            try:
+                # With this, a cancel waits for every branch to unwind.
+                await asyncio.gather(*tasks, return_exceptions=True)
+            except asyncio.CancelledError:
+                # A branch that was cancelled before it began has not awaited its coroutine.
+                for each in calls:
+                    if inspect.iscoroutine(each) and inspect.getcoroutinestate(each) == inspect.CORO_CREATED:
+                        each.close()
+                raise
             branch.join(forks)
             return [task.result() for task in tasks]
 

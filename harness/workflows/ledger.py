@@ -62,7 +62,8 @@ def name_of_call(began: wf.Began) -> str:
 
 class Ledger:
     def __init__(self, events: Sequence[Fact], has_completed: Callable[[str], bool]) -> None:
-        self.attempts = [seq for seq, event in enumerate(events) if isinstance(event, wf.Started)]
+        self._args = {seq: event.args for seq, event in enumerate(events) if isinstance(event, wf.Started)}
+        self.attempts = list(self._args)
         self._marks = {event.mark: seq for seq, event in enumerate(events) if isinstance(event, wf.Progress)}
         entries: dict[str, Entry] = {}
         for seq, event in enumerate(events):
@@ -93,6 +94,18 @@ class Ledger:
 
     def was_told(self, mark: str, horizon: float) -> bool:
         return self._marks.get(mark, -1) > horizon
+
+    def forks_of(self, path: str) -> dict[str, int]:
+        """The recorded forks of a branch, by name, each with the seq at which its first call began."""
+        forks: dict[str, int] = {}
+        for slot, entry in self._entries.copy().items():  # Scripts on other threads recall meanwhile.
+            if slot.startswith(path):
+                name = path + slot.removeprefix(path).partition("/")[0]
+                forks[name] = min(entry.began_at, forks.get(name, entry.began_at))
+        return forks
+
+    def had_other_args(self, attempt: int) -> bool:
+        return self._args[attempt] != self._args[self.attempts[-1]]
 
     def attempt_of(self, seq: float) -> int:
         """The seq at which the attempt with this event began."""

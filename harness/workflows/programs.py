@@ -17,7 +17,7 @@ from harness.errors import ToolError, WorkflowError
 from harness.tools.places import remove_trees
 from harness.workflows.calls import cancelled_when, digest_of
 from harness.workflows.context import WorkflowContext
-from harness.workflows.ledger import BRANCH
+from harness.workflows.ledger import BRANCH, NOW
 
 MAX_LINE_BYTES = 1 << 20
 MAX_OPEN_CALLS = 10_000
@@ -65,7 +65,11 @@ class Talk:
         self._context = context
         self._pipe = pipe
         self._branch = BRANCH.get()
+        self._ledger = context.execution.ledger
         self._made: Counter[str] = Counter()
+        self._unasked = self._ledger.forks_of(self._branch.path)
+        self._oldest = NOW
+        """The earliest attempt from which the program has been given an answer."""
         self._open: set[asyncio.Task[None]] = set()
         self._partial = self._complaint = b""
         self._last: Line | None = None
@@ -133,15 +137,27 @@ class Talk:
 
     async def _answer(self, line: Line) -> None:
         self._made[digest := digest_of((line.type, line.args))] += 1
-        BRANCH.set(fork := self._branch.fork(f"{self._branch.path}{digest}.{self._made[digest]}"))
+        BRANCH.set(fork := self._branch.fork(name := f"{self._branch.path}{digest}.{self._made[digest]}"))
+        if (began_at := self._unasked.pop(name, None)) and self._followed_another_answer(began_at):
+            fork.horizon = max(fork.horizon, self._ledger.attempts[-1])
         try:
             with cancelled_when(lambda: True):  # Only the program's end cancels this task.
                 answer = {"result": await self._call(line.type, line.args or {})}
         except (WorkflowError, TypeError, AttributeError) as error:
             answer = {"error": str(error)}
         # Which calls follow this one is unknown, so only those of earlier attempts are given up.
-        self._branch.horizon = max(self._branch.horizon, self._context.execution.ledger.attempt_of(fork.horizon))
+        self._branch.horizon = max(self._branch.horizon, attempt := self._ledger.attempt_of(fork.horizon))
+        self._oldest = min(self._oldest, attempt)
         self.say({"id": line.id} | answer)
+
+    def _followed_another_answer(self, began_at: int) -> bool:
+        """With args A, then B, then A, the first answer is recalled, though what is recorded next came after B's."""
+        attempt = self._ledger.attempt_of(began_at)
+        return (
+            self._oldest < attempt
+            and self._ledger.had_other_args(attempt)
+            and any(other < began_at for other in self._unasked.values())
+        )
 
     def _call(self, kind: str, args: dict[str, Any]) -> Awaitable[Any]:
         if kind == "agent":
