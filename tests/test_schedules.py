@@ -136,6 +136,17 @@ def test_overlaps_are_skipped_and_five_run_at_once_for_each_tenant(tmp_path):
     asyncio.run(story())
 
 
+def test_jobs_that_are_made_at_once_are_each_written_once(tmp_path):
+    async def test():
+        async with (stage := Stage(tmp_path / "log")).life():
+            appends, append = [], stage.log.append
+            stage.log.append = lambda writes: appends.append(writes) or append(writes)
+            made = await asyncio.gather(*(stage.add("@daily", str(n % 9)) for n in range(10)), return_exceptions=True)
+            assert (len(appends), made[-1].code) == (9, "conflict")
+
+    asyncio.run(test())
+
+
 def test_jitter_delays_a_tick_by_at_most_half_the_interval(tmp_path):
     async def story():
         async with (stage := Stage(tmp_path / "log", Jitter(100, 300))).life():

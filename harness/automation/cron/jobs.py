@@ -1,8 +1,10 @@
 """The jobs in our own log. Every change reads, decides, and appends at the seq that it read."""
 
+import asyncio
 from contextlib import suppress
 from datetime import datetime
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec.structs import replace
@@ -31,6 +33,8 @@ from harness.shapes.automation import ExecutionInfo, JobInfo, JobRequest
 MAX_JOBS = 1000
 MAX_TEXT_BYTES = 4096
 
+_turns: WeakValueDictionary[tuple[Log, str], asyncio.Lock] = WeakValueDictionary()
+
 
 def capped(text: str) -> str:
     return text.encode()[:MAX_TEXT_BYTES].decode(errors="ignore")
@@ -44,10 +48,11 @@ class OwnJobs:
         job = new_job(whose, asked)
         rights = await grant(job, None)
         while True:
-            if count_jobs(self._log.db, job.tenant_id) >= MAX_JOBS:
-                raise invalid(f"a tenant has at most {MAX_JOBS} cron jobs")
-            with suppress(Conflict):
-                return await self._save(job, rights, _first_due(job))
+            async with self._turn(job):
+                if count_jobs(self._log.db, job.tenant_id) >= MAX_JOBS:
+                    raise invalid(f"a tenant has at most {MAX_JOBS} cron jobs")
+                with suppress(Conflict):
+                    return await self._save(job, rights, _first_due(job))
 
     async def all(self, whose: Whose) -> list[JobInfo]:
         return await self._log.query_aside(lambda db: [row.info for row in find_jobs(db, whose)])
@@ -66,16 +71,18 @@ class OwnJobs:
                 else await grant(job, row.rights)
             )
             same_times = (job.schedule, job.timezone, job.status) == (old.schedule, old.timezone, old.status)
-            if self._find(whose, old.id) == row:
-                with suppress(Conflict):
-                    return await self._save(job, rights, row.next_due if same_times else _first_due(job))
+            async with self._turn(job):
+                if self._find(whose, old.id) == row:
+                    with suppress(Conflict):
+                        return await self._save(job, rights, row.next_due if same_times else _first_due(job))
 
     async def delete(self, whose: Whose, name: str, expected_updated_at: str) -> None:
         while True:
-            job = self._find(whose, name, expected_updated_at).job
-            jobs = cron.jobs_stream(job.tenant_id)
-            with suppress(Conflict):
-                return await self._log.append({jobs: (self._log.read.head(jobs), [cron.JobDeleted(job.id)])})
+            async with self._turn(self._find(whose, name).job):
+                job = self._find(whose, name, expected_updated_at).job
+                jobs = cron.jobs_stream(job.tenant_id)
+                with suppress(Conflict):
+                    return await self._log.append({jobs: (self._log.read.head(jobs), [cron.JobDeleted(job.id)])})
 
     async def run_now(self, whose: Whose, name: str, grant: Grant) -> ExecutionInfo:
         await grant(*self._find(whose, name)[:2])
@@ -88,6 +95,10 @@ class OwnJobs:
     async def executions(self, whose: Whose, name: str, limit: int, offset: int) -> list[ExecutionInfo]:
         job = self._find(whose, name).job
         return with_their_runs_text(self._log, job, list_executions(self._log.db, job.id, limit, offset))
+
+    def _turn(self, job: cron.Job) -> asyncio.Lock:
+        """A tenant's jobs share a stream. Without a queue, each commit would send every other change round again."""
+        return _turns.setdefault((self._log, job.tenant_id), asyncio.Lock())
 
     def _find(self, whose: Whose, name: str, expected_updated_at: str = "") -> JobRow:
         row = the_one(find_jobs(self._log.db, whose, id=name) or find_jobs(self._log.db, whose, name=name), name)
