@@ -18,8 +18,9 @@ from typing import Any
 import click
 
 from harness.cli.keys import link_to, open_browser
+from harness.cli.screen import Screen
 from harness.cli.terminal import note
-from harness.cli.watching import Screen, exit_code
+from harness.cli.watching import exit_code
 from harness.client.clients import Client
 
 PROMPT = "The invoice total is wrong. Fix it, then bill the customer."
