@@ -57,11 +57,12 @@ class Providers:
         self._key_of = key_of
         self._prices = prices
         self._transport = transport
-        self._listing: dict[str, list[str]] = {}
+        self._declared_by: dict[str, list[str]] = {}
+        """The providers whose rows name a model or an alias."""
         for name, row in self.rows.items():
             for known, details in row.models.items():
                 for model in (known, *details.aliases):
-                    self._listing.setdefault(model, []).append(name)
+                    self._declared_by.setdefault(model, []).append(name)
         self._remote = lru_cache(maxsize=1024)(self._new_remote)
         self._serving = lru_cache(maxsize=1024)(
             lambda model: [name for name in self.rows if self._has_model(name, model)]
@@ -103,7 +104,7 @@ class Providers:
 
     def _choose(self, model: str) -> str:
         """A prompt is never sent to a provider on a guess."""
-        for name in self._listing.get(model, ()):
+        for name in self._declared_by.get(model, ()):
             if self.configured(name):
                 return name
         serving = self._serving(model)
@@ -120,7 +121,7 @@ class Providers:
 
     def _has_model(self, name: str, model: str) -> bool:
         row = self.rows[name]
-        if any(model in (known, *details.aliases) for known, details in row.models.items()):
+        if name in self._declared_by.get(model, ()):
             return True
         if row.model_prefixes:
             # A tag, as in gemma3:27b, marks a local model.

@@ -77,16 +77,18 @@ class Registry:
 
     async def update(self, caller: Caller, tenant: str, worker_id: str, asked: WorkerEdit) -> WorkerRow:
         def change(row: WorkerRow) -> Writes:
-            return self._told(row, relay.WorkerChanged(_edited(caller, row.worker, asked), asked.status or None))
+            return self._appending(row, relay.WorkerChanged(_edited(caller, row.worker, asked), asked.status or None))
 
         await self._change(tenant, worker_id, change)
         return self.find(tenant, worker_id)
 
     async def remove(self, tenant: str, worker_id: str) -> None:
-        await self._change(tenant, worker_id, lambda row: self._told(row, relay.WorkerRemoved()) | self._unbeaten(row))
+        await self._change(
+            tenant, worker_id, lambda row: self._appending(row, relay.WorkerRemoved()) | self._dropping_beats(row)
+        )
 
     async def note_connection(self, tenant: str, worker_id: str, workspace: str) -> None:
-        await self._change(tenant, worker_id, lambda row: self._told(row, relay.WorkerConnected(workspace)))
+        await self._change(tenant, worker_id, lambda row: self._appending(row, relay.WorkerConnected(workspace)))
 
     async def beat(self, tenant: str, worker_id: str, load: int, status: relay.WorkerStatus | None = None) -> None:
         """With no status, one that was set to draining or offline stays so."""
@@ -95,8 +97,8 @@ class Registry:
             today = clock.rfc3339(clock.now())[:10]
             stream = relay.heartbeat_stream(tenant, worker_id, today)
             heartbeat = relay.Heartbeat(load, status or ("online" if row.status == "stale" else row.status))
-            writes = self._told(row) | {stream: (self._log.read.head(stream), [heartbeat])}
-            return writes if row.day == today else writes | self._unbeaten(row)
+            writes = self._appending(row) | {stream: (self._log.read.head(stream), [heartbeat])}
+            return writes if row.day == today else writes | self._dropping_beats(row)
 
         await self._change(tenant, worker_id, change)
 
@@ -105,12 +107,12 @@ class Registry:
             with suppress(Conflict):
                 return await self._log.append(writes_for(self.find(tenant, worker_id)))
 
-    def _told(self, row: WorkerRow, *events: Fact) -> Writes:
+    def _appending(self, row: WorkerRow, *events: Fact) -> Writes:
         stream = relay.worker_stream(*row.identity[:2])
         return {stream: (self._log.read.head(stream), events)}
 
-    def _unbeaten(self, row: WorkerRow) -> Writes:
-        """Removes its latest day of heartbeats."""
+    def _dropping_beats(self, row: WorkerRow) -> Writes:
+        """Only its latest day of them is kept, so that is all there is to remove."""
         if not row.day:
             return {}
         old = relay.heartbeat_stream(row.identity.tenant, row.identity.id, row.day)
