@@ -9,7 +9,7 @@ import sqlite3
 import tempfile
 import time
 from collections import Counter
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,7 +22,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from harness import clock
-from harness.auth import Caller
+from harness.agent.spending import ASSUMED_REPLY_TOKENS
+from harness.agent.world import Tenant
+from harness.auth import ANYONE, Caller
 from harness.automation.cron.jobs import OwnJobs
 from harness.automation.cron.rights import by_caller
 from harness.automation.cron.runs import OwnRuns
@@ -32,7 +34,7 @@ from harness.errors import HarnessError
 from harness.events import cron
 from harness.events import run as ev
 from harness.events import workflow as wf
-from harness.events.inbox import CancelRequested, SteerRequested, inbox_of
+from harness.events.inbox import CancelRequested, Decided, SteerRequested, inbox_of
 from harness.events.log import Log
 from harness.events.messages import Message
 from harness.events.reader import records_where
@@ -50,6 +52,20 @@ from tests.support.trees import WithWorkflows, trees_of
 TENANTS = "ann", "bob"
 TENANT = st.sampled_from(TENANTS).map(lambda name: Caller(name, ("runs:write",)))
 TURNS = st.integers(0, 12) | st.integers(0, 80)
+CAP = 1e5
+
+
+class Paced(WithWorkflows):
+    """Bob has a monthly cap, and each call is reckoned at all of it, so his calls wait for each other."""
+
+    def cost(self, usage):
+        return CAP if usage.completion_tokens == ASSUMED_REPLY_TOKENS else 0.0
+
+    @asynccontextmanager
+    async def life(self):
+        async with super().life():
+            self.world.tenants["bob"] = Tenant(monthly_spend_usd=CAP)
+            yield
 
 
 @dataclass
@@ -62,6 +78,7 @@ class Outside:
     """The id and tenant of each, by the same key."""
     obeyed: Counter = field(default_factory=Counter)
     """By run and verb."""
+    jobs: set = field(default_factory=set)
     streamed: list = field(default_factory=list)
 
 
@@ -73,7 +90,7 @@ class Promises(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder, self.patch, self.runner = tempfile.TemporaryDirectory(), pytest.MonkeyPatch(), asyncio.Runner()
-        self.sim, self.outside, self.names = WithWorkflows(Path(self.folder.name)), Outside(), map(str, count())
+        self.sim, self.outside, self.names = Paced(Path(self.folder.name)), Outside(), map(str, count())
         self.wall, self.passed, self.disk_is_full = 1_800_000_000 * clock.SECOND, 0, False
         self.patch.setattr(clock, "now", lambda: self.wall)
         self.patch.setattr(self.runner.get_loop(), "time", lambda: time.monotonic() + self.passed)
@@ -155,7 +172,12 @@ class Promises(RuleBasedStateMachine):
         config = {"prompt": json.dumps(["job", [["look"]]])}
         asked = JobRequest("job", "* * * * *", execution_type="harness", execution_config=config)
         grant = by_caller(self.sim.world, caller, None, remote=False)
-        self.send(partial(OwnJobs(self.log).create, Whose(caller.tenant), asked, grant))
+
+        async def create():
+            job = await OwnJobs(self.log).create(Whose(caller.tenant), asked, grant)
+            self.outside.jobs.add(job.id)
+
+        self.send(create)
         self.turn(turns)
 
     @rule(caller=TENANT, pick=st.integers(0, 9), verb=VERB, turns=TURNS)
@@ -244,9 +266,13 @@ class Promises(RuleBasedStateMachine):
         assert set(self.outside.streamed) <= set(map(as_sent, stored))
         names = {record.stream.name for record in stored}
         assert names >= {run_id for run_id, _ in self.outside.started.values()}
+        assert self.outside.jobs <= {each.event.job.id for each in stored if isinstance(each.event, cron.JobSaved)}
         commands = Counter((record.stream.name, type(record.event)) for record in stored)
+        verdicts = Counter((each.stream.name, each.event.verdict) for each in stored if isinstance(each.event, Decided))
         for (run_id, verb), times in self.outside.obeyed.items():
             assert verb != "steer" or commands[run_id, SteerRequested] >= times
+            assert verb != "deny" or verdicts[run_id, "denied"] >= times
+            assert verb != "resume" or verdicts[run_id, "approved"] + verdicts[run_id, "resumed"] >= times
             if verb == "cancel" and not commands[run_id, CancelRequested]:
                 assert any(name == run_id and issubclass(kind, ev.RunEnded | wf.Ended) for name, kind in commands)
 
@@ -281,6 +307,10 @@ class Promises(RuleBasedStateMachine):
             assert "internal error" not in getattr(last, "error", "")
             answered = [e.step for e in events if isinstance(e, ev.TurnCompleted) and not e.message.blank]
             assert len(answered) == len(set(answered))
+            turns = [e for e in events if isinstance(e, ev.TurnRequested | ev.TurnCompleted | ev.TurnInterrupted)]
+            assert all(isinstance(e, ev.TurnRequested) == (at % 2 == 0) for at, e in enumerate(turns)), "not voided"
+            opened = [e.checkpoint_id for e in events if isinstance(e, ev.CheckpointOpened)]
+            assert len(opened) == len(set(opened)), "a wait got a second deadline"
             told = self.log.read.events(inbox_of(run)).count(SteerRequested("hurry"))
             assert told == sum(isinstance(e, ev.Steered) for e in events) + last.closing.count(Message("user", "hurry"))
             started[name := json.loads(events[0].prompt)[0]] += 1
@@ -338,3 +368,22 @@ TestPromises.settings = settings(
     max_examples=2000 if SOAKING else 60,
     stateful_step_count=40 if SOAKING else 25,
 )
+
+
+def test_a_run_whose_call_waits_under_a_shared_limit_has_committed_its_results_and_can_be_cancelled(tmp_path):
+    class Stuck(Paced):
+        async def complete(self, prompt, watch):
+            if "stuck" in prompt.position.task:
+                await asyncio.Event().wait()
+            return await super().complete(prompt, watch)
+
+    async def test(sim):
+        async with sim.life(), asyncio.timeout(10):
+            starts = (sim.start(name, [["poke"]], tenant_id="bob") for name in ("waits", "stuck"))
+            run_id, _ = await asyncio.gather(*starts)
+            stream = find_run(sim.log.db, run_id).stream
+            await sim.log.wait_until(stream, lambda: any(isinstance(e, ev.ToolCompleted) for e in sim.events(run_id)))
+            await sim.commands.cancel(ANYONE, run_id)
+            assert (await sim.runs.outcome(ANYONE, run_id)).status == "cancelled" and sim.asked["waits"] == 1
+
+    asyncio.run(test(Stuck(tmp_path)))

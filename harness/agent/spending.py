@@ -31,6 +31,7 @@ def news_of_relatives(log: Log, run: Run) -> Note | None:
 async def ask_within_limits(live: LiveRun) -> Action | None:
     if not (limits := _shared_limits(live)):
         return await Asking(live).perform()
+    live.journal.send()  # The wait may be long, and a crash in it must not lose the last step's results.
     with ExitStack() as call:
         async with live.interruptible():
             with suppress(ModelError):  # Asking meets it again, and reports it.
@@ -51,7 +52,7 @@ def _shared_limits(live: LiveRun) -> Limits:
     cap = live.world.grants(tenant).monthly_spend_usd
 
     def left_below(name: str, limit: float) -> float:
-        return limit - spent_below(db, name, without="")
+        return limit - spent_below(db, name)
 
     return {
         **({} if cap is None else {("tenant", tenant): lambda: cap - spent_this_month(db, tenant)}),
