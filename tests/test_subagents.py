@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from tests.support.dialects import chunk
 from tests.support.model import call, say, together
 from tests.support.server import error_of, payloads, results
 from tests.support.tools import git, repository
@@ -160,6 +161,12 @@ def test_children_that_begin_at_once_pass_the_limit_by_about_one_call(tenant, mo
     fan_out = together(*[call("agent", prompt=task)] * 12)
     tenant.play(model.script(fan_out, say("ok")), max_cost_usd=0.02, **TOOLS)
     assert len(tenant.get("/v1/runs").json()["runs"]) == 13 and len(model.requests[task]) == 3
+
+
+def test_the_estimates_for_children_that_report_no_usage_count_toward_the_limit(tenant, model):
+    task = model.script(say(raw=[chunk({"content": "x" * 40_000}, "stop")]))  # About $0.016
+    events = tenant.play(model.script(call("agent", prompt=task), say("ok")), max_cost_usd=0.01, **TOOLS)
+    assert events[-1]["payload"].get("out_of_budget")
 
 
 def test_nesting_stops_at_five(tenant, model):

@@ -114,11 +114,11 @@ def derived_from(db: Database, tenant: str, conversation: str) -> list[Stream]:
     return _members(db, _below(f"select name from streams where id in ({OWNED_STREAMS})"), [conversation, tenant])
 
 
-def spent_below(db: Database, name: str, *, without: str) -> float:
-    """By a run or workflow and its descendants, but for one run."""
+def spent_below(db: Database, name: str, *, without: str = "") -> float:
+    """By a run or workflow and its descendants, but for one run. Estimates are included."""
     query = f"""
-        select total(json_extract(data, '$.cumulative_cost_usd')) from streams
-        cross join runs on runs.stream = streams.id cross join events on position = metered
+        select total(json_extract(data, '$.cumulative_cost_usd')) + total(estimated) from streams
+        cross join runs on runs.stream = streams.id left join events on position = metered
         where name in ({SUBTREE}) and kind = 'run' and name != ?
     """
     return float(db.conn.execute(query, (name, without)).fetchone()[0])

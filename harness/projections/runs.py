@@ -33,11 +33,13 @@ STATUS_AFTER: dict[type[Fact], Status] = {
 def _apply(db: Connection, record: Record) -> None:
     stream, position = record.stream, record.position
     status = STATUS_AFTER.get(type(record.event))
-    if status is None:
+    if estimate := getattr(record.event, "estimated_cost_usd", 0.0):
+        db.execute("update runs set estimated = estimated + ? where stream = ?", (estimate, record.stream_id))
+    if isinstance(record.event, ev.UsageDelta):
         db.execute("update runs set metered = ? where stream = ?", (position, record.stream_id))
     elif status == "queued":
         db.execute(
-            "insert into runs values (?1, ?2, ?3, ?4, ?5, ?6, ?6, null, null)",
+            "insert into runs values (?1, ?2, ?3, ?4, ?5, ?6, ?6, null, null, 0)",
             (record.stream_id, stream.name, stream.tenant, stream.conversation, status, position),
         )
     elif isinstance(record.event, ev.ProviderResolved):
@@ -45,13 +47,13 @@ def _apply(db: Connection, record: Record) -> None:
             "update runs set status = ?, changed = ?, provider = ? where stream = ?",
             (status, position, record.event.provider, record.stream_id),
         )
-    else:
+    elif status:
         db.execute("update runs set status = ?, changed = ? where stream = ?", (status, position, record.stream_id))
 
 
 RUNS = View(
     name="runs",
-    version=2,
+    version=3,
     schema=f"""
         create table runs (
             stream integer primary key,
@@ -63,13 +65,15 @@ RUNS = View(
             started integer not null,
             changed integer not null,
             metered integer,
-            provider text
+            provider text,
+            -- Dollars, for the calls that reported no usage.
+            estimated real not null
         );
         create index runs_by_tenant on runs (tenant);
         create index runs_by_status on runs (status, tenant);
         create index runs_unfinished on runs (conversation, tenant) where status in {UNFINISHED};
     """,
-    inputs=frozenset([*STATUS_AFTER, ev.UsageDelta]),
+    inputs=frozenset([*STATUS_AFTER, ev.UsageDelta, ev.TurnInterrupted]),
     apply=one_by_one(_apply),
     erase=lambda db, tombstones: delete_owned(db, "delete from runs where stream", tombstones),
 )
