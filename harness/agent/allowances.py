@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 Limits = Mapping[Hashable, Callable[[], float]]
-"""For each limit, from the widest in, how to learn what is left of it."""
+"""How to learn what is left of each limit. The widest comes first, so no two calls wait for each other."""
 
 
 @dataclass

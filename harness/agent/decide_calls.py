@@ -120,7 +120,6 @@ def _await_decision(run: Run, waiting: OpenCall, inbox: Inbox, now: int) -> Acti
         return _follow(run, waiting.call, checkpoint, decision, now)
     if inbox.cancelled:
         return cancelled(run)
-    # Expiry goes through the inbox too, so it and a last-moment answer cannot both succeed.
     due = clock.to_datetime(now) >= checkpoint.deadline_at
     return Expire(checkpoint.checkpoint_id) if due else Wait(checkpoint.deadline_at)
 

@@ -89,7 +89,8 @@ class World:
     private_networks: Sequence[Network] = ()
     relay: Workers = field(default_factory=NoWorkers)
     allowances: Allowances = field(default_factory=Allowances)
-    claiming: WeakValueDictionary[Stream, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    claim_locks: WeakValueDictionary[Stream, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    """By the stream that a start is about to claim."""
     histories: Histories = field(default_factory=Histories)
     belongings: defaultdict[str, Belongings] = field(default_factory=lambda: defaultdict(Belongings))
     """By run. They outlast a driver, as a run may wait for a person while its jobs go on."""
