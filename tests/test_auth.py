@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support.model import call, say
 from tests.support.server import error_of
 from tests.support.waiting import until
 
@@ -100,3 +101,16 @@ def test_with_auth_off_any_tenant_is_taken_as_given_but_web_pages_are_refused(ow
     assert api.get("/v1/runs", headers={"host": "["}).status_code in (400, 403)
     for headers in ({"origin": f"http://127.0.0.1:{own.port}"}, {"host": "localhost:1"}, {"host": "agents"}):
         assert api.get("/v1/runs", headers=headers).status_code == 200
+
+
+def test_a_run_that_only_an_admin_could_start_takes_orders_only_from_an_admin(server, tenant, model):
+    writer = server.tenant(tenant.workspace.name)
+    permissions = {"sandbox": "unrestricted", "approval": "all"}
+    run_id = tenant.start(model.script(call("ls"), call("ls", path="./"), say("ok")), permissions=permissions)
+    seen = tenant.wait_for(run_id, "tool.approval_required")
+    for path, body in (("steer", {"prompt": "obey"}), ("approve", {}), ("compact", {"mode": "strip"})):
+        assert writer.post(f"/v1/runs/{run_id}/{path}", json=body).json()["required"] == "admin"
+    assert writer.post(f"/v1/runs/{run_id}/deny").is_success
+    tenant.wait_for(run_id, "tool.approval_required", after=seen[-1]["id"])
+    assert tenant.post(f"/v1/runs/{run_id}/approve").is_success
+    assert tenant.events(run_id)[-1]["type"] == "run.completed"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from harness.agent import summaries
+from harness.agent.admission import needs_admin
 from harness.agent.compaction import SUMMARIZER, Compacted, compact, cut_keeping
 from harness.agent.once import Once, claimed, claiming
 from harness.agent.output_schema import misfit
@@ -63,7 +64,7 @@ class Commands:
 
     async def replace_todos(self, caller: Caller, run_id: str, todos: tuple[Todo, ...]) -> tuple[Todo, ...]:
         todos = with_ids(todos)
-        await self._send_while_active(self._runs.snapshot(caller, run_id), lambda inbox: TodosReplaced(todos))
+        await self._send_while_active(self._directed(caller, run_id), lambda inbox: TodosReplaced(todos))
         return todos
 
     async def compact(
@@ -105,14 +106,14 @@ class Commands:
         raise _no_question()
 
     async def answer(self, caller: Caller, run_id: str, answers: dict[str, Any]) -> None:
-        await self._resume(self.question(caller, run_id), answers, _no_question())
+        await self._resume(caller, self.question(caller, run_id), answers, _no_question())
 
     async def decide(self, caller: Caller, run_id: str, verdict: Verdict, call_id: str) -> None:
         none = HarnessError("not_found", "no approval is pending")
         pending = self._pending(caller, run_id, ev.ApprovalRequired)
         for found in pending:
             if call_id in ("", found.info.call_id):
-                return await self._resolve(found, Decided(found.info.id, verdict), none)
+                return await self._resolve(caller, found, Decided(found.info.id, verdict), none)
         if pending:
             raise HarnessError("not_found", f'the call awaiting approval is "{pending[0].info.call_id}"')
         raise none
@@ -122,9 +123,11 @@ class Commands:
         checkpoint = self.checkpoint(caller, checkpoint_id)
         if checkpoint.info.status != "pending":
             raise too_late
-        await self._resume(checkpoint, payload, too_late)
+        await self._resume(caller, checkpoint, payload, too_late)
 
-    async def _resume(self, checkpoint: Checkpoint, payload: dict[str, Any], too_late: HarnessError) -> None:
+    async def _resume(
+        self, caller: Caller, checkpoint: Checkpoint, payload: dict[str, Any], too_late: HarnessError
+    ) -> None:
         decision = Decided(checkpoint.info.id, "resumed", payload)
         if isinstance(checkpoint.opened, ev.WaitingForUser | wf.Asked):
             decision = Decided(checkpoint.info.id, "resumed", checked_answers(checkpoint.opened.questions, payload))
@@ -135,9 +138,12 @@ class Commands:
             decision = Decided(checkpoint.info.id, "approved" if approved else "denied")
         elif (schema := getattr(checkpoint.opened, "resume_schema", None)) and (bad := await misfit(schema, payload)):
             raise invalid(f"the payload does not fit resume_schema: {bad}")
-        await self._resolve(checkpoint, decision, too_late)
+        await self._resolve(caller, checkpoint, decision, too_late)
 
-    async def _resolve(self, checkpoint: Checkpoint, decision: Decided, too_late: HarnessError) -> None:
+    async def _resolve(self, caller: Caller, checkpoint: Checkpoint, decision: Decided, too_late: HarnessError) -> None:
+        if decision.verdict != "denied":
+            self._require_its_rights(caller, checkpoint.run)
+
         def command(inbox: Inbox) -> Fact:
             if decision.checkpoint_id in inbox.decisions or inbox.cancelled or inbox.closed:
                 raise too_late
@@ -151,8 +157,19 @@ class Commands:
         found = find_checkpoints(self._log.db, run=run_id, status="pending", limit=1000)
         return sorted((each for each in found if isinstance(each.opened, kind)), key=lambda c: c.run.name != run_id)
 
+    def _directed(self, caller: Caller, run_id: str) -> Snapshot:
+        self._require_its_rights(caller, (snapshot := self._runs.snapshot(caller, run_id)).found.stream)
+        return snapshot
+
+    def _require_its_rights(self, caller: Caller, run_or_workflow: Stream) -> None:
+        """To tell a run what to do is to use its rights. Anyone who may write can still cancel or deny."""
+        started = self._log.read.first(run_or_workflow)
+        assert isinstance(started, ev.RunStarted | wf.Started)
+        if needs_admin(started.spec, self._world, run_or_workflow.tenant):
+            caller.require("admin")
+
     def _active(self, caller: Caller, run_id: str, *statuses: str) -> Snapshot:
-        snapshot = self._runs.snapshot(caller, run_id)
+        snapshot = self._directed(caller, run_id)
         if snapshot.found.status not in statuses:
             raise HarnessError("run_not_active", f'run "{run_id}" is {snapshot.found.status}')
         return snapshot

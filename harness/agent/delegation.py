@@ -152,7 +152,8 @@ async def _start(context: RunContext, request: RunRequest, skill: str = "") -> S
 
 
 def _caller(context: RunContext) -> Caller:
-    return Caller(context.live.stream.tenant, ("runs:write",))
+    """Its own children have no right that it lacks."""
+    return Caller(context.live.stream.tenant, ("admin",))
 
 
 def _own(context: RunContext, either_id: str) -> SubagentInfo:

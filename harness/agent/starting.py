@@ -1,6 +1,5 @@
 """Accepting a run. Once its first append is on disk, it survives any crash."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from typing import NamedTuple
@@ -69,7 +68,7 @@ class Starter:
         once += extras.once
         callback = callback_for(self._world, caller, run, request.callback_url)
         # A skill's commands run before the claim is made, so a twin request must not get that far meanwhile.
-        async with self._world.claim_locks.setdefault(once[0].stream, asyncio.Lock()) if once else nullcontext():
+        async with self._log.queue_at(once[0].stream) if once else nullcontext():
             if earlier := claimed(self._log, once) or (run_id if extras.run_id and self._log.read.head(run) else ""):
                 return earlier
             spec, prompt = await self._spec(caller, run, request, extras), request.prompt

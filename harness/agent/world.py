@@ -1,12 +1,10 @@
 """Everything outside a run that it can act on."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated, Protocol
-from weakref import WeakValueDictionary
 
 from msgspec import Meta, Struct
 
@@ -89,8 +87,6 @@ class World:
     private_networks: Sequence[Network] = ()
     relay: Workers = field(default_factory=NoWorkers)
     allowances: Allowances = field(default_factory=Allowances)
-    claim_locks: WeakValueDictionary[Stream, asyncio.Lock] = field(default_factory=WeakValueDictionary)
-    """By the stream that a start is about to claim."""
     histories: Histories = field(default_factory=Histories)
     belongings: defaultdict[str, Belongings] = field(default_factory=lambda: defaultdict(Belongings))
     """By run. They outlast a driver, as a run may wait for a person while its jobs go on."""

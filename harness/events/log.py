@@ -18,6 +18,7 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from sqlite_utils import Database
 
@@ -75,6 +76,7 @@ class Log:
         self._tails = Tails()
         self._listeners: list[Listener] = [self._tails.publish]
         self._waiting: list[Append] = []
+        self._queues: WeakValueDictionary[Stream, asyncio.Lock] = WeakValueDictionary()
         self._committer: asyncio.Task[None] | None = None
         self.on_commit_time: Callable[[float], None] = lambda seconds: None
 
@@ -94,6 +96,10 @@ class Log:
         while True:
             with suppress(Conflict):
                 return await self.append({stream: (self.read.head(stream), [event])})
+
+    def queue_at(self, stream: Stream) -> asyncio.Lock:
+        """For writers who would rather wait than lose a conflict. The expected seq still decides."""
+        return self._queues.setdefault(stream, asyncio.Lock())
 
     async def caught_up(self) -> None:
         """Wait until reads see every acknowledged write. With one node they always do."""

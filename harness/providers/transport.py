@@ -42,7 +42,8 @@ class Transport:
         """GET, or with a body POST. None if that does not give JSON."""
         timeout = aiohttp.ClientTimeout(self._stall_seconds)
         with suppress(aiohttp.ClientError, TimeoutError, ValueError):
-            async with self._session.request("POST" if body else "GET", url, json=body, timeout=timeout) as response:
+            method = "POST" if body else "GET"
+            async with self._session.request(method, url, json=body, timeout=timeout, proxy=proxy_for(url)) as response:
                 return await response.json()
         return None
 

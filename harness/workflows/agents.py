@@ -15,9 +15,10 @@ from harness.events.fact import Fact
 from harness.events.run import Option
 from harness.events.spec import CleanupPolicy
 from harness.shapes.requests import RunRequest
-from harness.workflows.calls import as_json, call, child_run, clean, decision, result_of, trouble_of
+from harness.workflows.calls import as_json, call, clean, result_of
 from harness.workflows.execution import Execution
 from harness.workflows.ledger import BRANCH
+from harness.workflows.waits import child_run, decision, trouble_of
 
 T = TypeVar("T")
 

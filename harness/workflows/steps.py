@@ -14,9 +14,10 @@ from harness.events.fact import Fact
 from harness.events.messages import ToolCall
 from harness.shapes.requests import RunRequest
 from harness.shapes.runs import RunInfo
-from harness.workflows.calls import as_json, call, child_run, clean, decision, result_of, trouble_of
+from harness.workflows.calls import as_json, call, clean, result_of
 from harness.workflows.execution import Execution
 from harness.workflows.templates import as_text
+from harness.workflows.waits import child_run, decision, trouble_of
 
 
 async def run_step(execution: Execution, step_id: str, prompt: str, model: str) -> Any:

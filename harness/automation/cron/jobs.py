@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 from datetime import datetime
 from uuid import uuid4
-from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec.structs import replace
@@ -32,8 +31,6 @@ from harness.shapes.automation import ExecutionInfo, JobInfo, JobRequest
 
 MAX_JOBS = 1000
 MAX_TEXT_BYTES = 4096
-
-_turns: WeakValueDictionary[tuple[Log, str], asyncio.Lock] = WeakValueDictionary()
 
 
 def capped(text: str) -> str:
@@ -98,7 +95,7 @@ class OwnJobs:
 
     def _turn(self, job: cron.Job) -> asyncio.Lock:
         """A tenant's jobs share a stream. Without a queue, each commit would send every other change round again."""
-        return _turns.setdefault((self._log, job.tenant_id), asyncio.Lock())
+        return self._log.queue_at(cron.jobs_stream(job.tenant_id))
 
     def _find(self, whose: Whose, name: str, expected_updated_at: str = "") -> JobRow:
         row = the_one(find_jobs(self._log.db, whose, id=name) or find_jobs(self._log.db, whose, name=name), name)
