@@ -13,7 +13,7 @@ test: $(READY)
 	$(BIN)/pytest -n auto
 
 soak: $(READY)
-	SOAK=1 $(BIN)/pytest -n auto --timeout=0 -k 'test_promises or test_kills_at_random'
+	SOAK=1 $(BIN)/pytest -n auto --timeout=0 -k 'test_promises or test_generated_runs or test_generated_workflows or test_kills_at_random'
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -22,7 +22,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 test-install: $(READY)
-	$(BIN)/pytest -m install
+	$(BIN)/pytest -m install -n 2 tests/test_install.py
 
 bench: $(READY) bench-history
 	$(BIN)/python -m benchmarks.breadth

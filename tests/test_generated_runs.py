@@ -17,6 +17,7 @@ from harness.projections.conversations import list_conversations
 from harness.shapes.requests import ReplayRequest
 from tests.support.logs import check_log
 from tests.support.simulation import RUN, Simulation
+from tests.support.soak import examples
 
 
 def simulate(test):
@@ -26,7 +27,7 @@ def simulate(test):
 
 @given(st.lists(st.lists(st.sampled_from(["look", "poke", "compact_history"]), min_size=1, max_size=2), max_size=4))
 @example([["compact_history"]] * 4)
-@settings(max_examples=30)
+@settings(max_examples=examples(15))
 def test_a_fork_at_any_step_asks_what_the_source_asked_next_and_leaves_it_unchanged(steps):
     async def test(sim):
         async with sim.life():
@@ -68,7 +69,7 @@ MOVES = ["start", "resume", "cancel", "strip", "summarize", "fork", "fork run", 
 
 
 @given(st.lists(st.tuples(st.sampled_from(MOVES), st.integers(0, 9), RUN), min_size=3, max_size=12))
-@settings(max_examples=80)
+@settings(max_examples=examples(30))
 def test_after_any_mix_of_compaction_fork_cancel_and_erasure_each_call_has_one_result(moves):
     async def test(sim):
         async with sim.life():

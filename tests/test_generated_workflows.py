@@ -18,6 +18,7 @@ from harness.shapes.requests import RunRequest
 from harness.workflows.programs import Talk
 from harness.workflows.workflow import Workflow
 from tests.support.logs import check_log
+from tests.support.soak import examples
 from tests.support.trees import WithWorkflows, trees_of
 
 
@@ -25,7 +26,7 @@ def logs_of(events):
     return sorted(each.message.split()[0] for each in events if isinstance(each, wf.Logged))
 
 
-@settings(max_examples=20)
+@settings(max_examples=examples(8))
 @given(trees_of())
 def test_a_kill_after_any_commit_changes_no_result_and_repeats_no_finished_call(tree):
     async def test(folder):

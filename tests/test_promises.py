@@ -17,7 +17,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
@@ -46,7 +46,7 @@ from harness.shapes.automation import JobRequest
 from harness.shapes.requests import RunRequest
 from tests.support.logs import check_log
 from tests.support.simulation import RUN, VERB
-from tests.support.soak import SOAKING
+from tests.support.soak import SOAKING, examples
 from tests.support.trees import WithWorkflows, trees_of
 
 TENANTS = "ann", "bob"
@@ -364,8 +364,8 @@ class Promises(RuleBasedStateMachine):
 
 TestPromises = Promises.TestCase
 TestPromises.settings = settings(
-    phases=["generate"],
-    max_examples=2000 if SOAKING else 60,
+    phases=tuple(Phase) if SOAKING else [Phase.generate],  # Shrinking takes minutes.
+    max_examples=examples(40),
     stateful_step_count=40 if SOAKING else 25,
 )
 

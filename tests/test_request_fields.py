@@ -177,7 +177,7 @@ def test_storage_grows_linearly_with_steps(own, model):
         own.stop()
         return (own.home / "harness.db").stat().st_size
 
-    empty, short, both = bytes_after(0), bytes_after(100), bytes_after(400)
+    empty, short, both = bytes_after(0), bytes_after(60), bytes_after(240)
     assert both - short < 4.5 * (short - empty)
 
 

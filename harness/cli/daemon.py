@@ -1,14 +1,15 @@
 """The `harnessd` program."""
 
+import gc
 import os
+from typing import TYPE_CHECKING
 
 import click
 
-from harness.app import open_services, serve
-from harness.cli.process import run_until_signal
 from harness.errors import StartupError
-from harness.settings import load_settings
-from harness.workflows.workflow import Workflow
+
+if TYPE_CHECKING:
+    from harness.workflows.workflow import Workflow
 
 
 @click.command()
@@ -29,8 +30,16 @@ def main() -> None:
         raise click.ClickException(str(error)) from error
 
 
-def serve_forever(*workflows: Workflow) -> None:
+def serve_forever(*workflows: "Workflow") -> None:
     """Be `harnessd`, with these workflows too. It ends the process when it stops."""
+    gc.disable()  # Imports leave little garbage, and looking for it is a sixth of the start.
+    try:
+        from harness.app import open_services, serve
+        from harness.cli.process import run_until_signal
+        from harness.settings import load_settings
+    finally:
+        gc.freeze()
+        gc.enable()
     settings = load_settings(os.environ)
     run_until_signal(
         settings, open_services(settings, workflows), lambda services, stop: serve(settings, services, stop)

@@ -26,7 +26,7 @@ from tests.support.waiting import until
 HARNESSD = str(Path(sys.executable).with_name("harnessd"))
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 PROVIDER_KEY = "sk-test-0123456789"
-# Loading the certificate store would take most of a test's time, and nothing here speaks TLS.
+# Loading the certificate store would take much of a test's time, and nothing here speaks TLS.
 NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
@@ -157,6 +157,7 @@ class Server:
         self.settings = {
             "PATH": os.environ["PATH"],
             "PYTHONPATH": os.environ.get("PYTHONPATH"),
+            "SSL_CERT_FILE": os.devnull,
             "HOME": self.user_home,
             "HARNESS_MODEL": "gpt-4.1-mini",
             "HARNESS_ADDR": "127.0.0.1:0",

@@ -3,3 +3,7 @@
 import os
 
 SOAKING = bool(os.environ.get("SOAK"))
+
+
+def examples(quick):
+    return quick * 40 if SOAKING else quick
