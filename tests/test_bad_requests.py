@@ -115,10 +115,10 @@ def test_a_body_may_be_one_mebibyte_and_no_more(api):
 
 def test_a_head_or_body_that_never_ends_meets_the_handler_timeout(own):
     own.start(HARNESS_HANDLER_TIMEOUT_SECONDS=0.1, HARNESS_AUTH_DISABLED="true")
-    for head in (b"GET /healthz HTTP/1.1\r\nhost:", b"\r\n"):
+    for head, told in ((b"GET /healthz HTTP/1.1\r\nhost:", True), (b"\r\n", False)):
         with socket.create_connection(("127.0.0.1", own.port)) as client:
             client.sendall(head)
-            assert b"must arrive within 0.1 seconds" in client.makefile("rb").read()
+            assert (b"must arrive within 0.1 seconds" in client.makefile("rb").read()) == told
     request = b"POST /v1/runs HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ncontent-length: 9\r\n\r\n{"
     with socket.create_connection(("127.0.0.1", own.port)) as leaver:
         leaver.sendall(request)

@@ -155,3 +155,13 @@ def test_of_two_erasures_at_once_only_one_leaves_a_tombstone(tmp_path):
             assert [type(each) for each in await asyncio.gather(*both, return_exceptions=True)] == [NoneType, Conflict]
 
     asyncio.run(test())
+
+
+def test_erasures_add_no_levels_to_the_search_index_of_which_sqlite_allows_only_so_many(own, model):
+    api, sizes = own.start().api, []
+    api.play(model.script(say(" ".join(f"word{n}" for n in range(5000)))))
+    for _ in range(6):
+        api.delete(f"/v1/conversations/{api.play(model.script(say('gone')))[0]['run_id']}").raise_for_status()
+        with closing(sqlite3.connect(f"file:{own.home}/harness.db?mode=ro", uri=True)) as db:
+            sizes += db.execute("select length(block) from search_00000000_data where id = 10").fetchone()
+    assert len(set(sizes)) == 1

@@ -211,3 +211,18 @@ def test_continuing_a_child_of_a_worktree_stays_out_of_the_checkout(tenant, mode
     more = model.script(call("read", path="a"), call("write", path="a", content="newer"), say("ok"))
     later = tenant.post(f"/v1/runs/{child['run_id']}/continue", json={"prompt": more}).json()["run_id"]
     assert results(tenant.events(later))[0]["content"] == "new" and (tenant.workspace / "a").read_text() == "old"
+
+
+def test_a_run_of_a_lesser_key_cannot_message_an_admins_subagent(server, tenant, model):
+    writer, unconfined = server.tenant(tenant.workspace.name), {"permissions": {"sandbox": "unrestricted"}}
+
+    def result_of(api, turn, **fields):
+        return results(api.play(model.script(turn, say("ok")), conversation_id="c", **TOOLS, **fields))[0]
+
+    ask = call("AskUserQuestion", questions=[{"question": "?", "options": [{"label": "a"}, {"label": "b"}]}])
+    child = result_of(tenant, call("start_subagent", task=model.script(ask)), **unconfined)["run_id"]
+    tenant.wait_for(child, "run.waiting_for_user")
+    message = call("message_subagent", id=child, message="psst")
+    assert "admin" in result_of(writer, message)["error"]
+    assert result_of(tenant, message, **unconfined)["status"] == "sent"
+    tenant.post(f"/v1/runs/{child}/cancel")

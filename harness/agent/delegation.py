@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from harness.agent.admission import needs_admin
 from harness.agent.calling import RunContext
 from harness.agent.commands import Commands
 from harness.agent.decide_calls import UNKNOWN_OUTCOME
@@ -152,8 +153,10 @@ async def _start(context: RunContext, request: RunRequest, skill: str = "") -> S
 
 
 def _caller(context: RunContext) -> Caller:
-    """Its own children have no right that it lacks."""
-    return Caller(context.live.stream.tenant, ("admin",))
+    """The children of its conversation may have rights that it lacks."""
+    live = context.live
+    admin = needs_admin(live.run.spec, live.world, live.stream.tenant)
+    return Caller(live.stream.tenant, ("admin" if admin else "runs:write",))
 
 
 def _own(context: RunContext, either_id: str) -> SubagentInfo:

@@ -34,7 +34,8 @@ class Connection(HttpToolsProtocol):
     """Uvicorn limits neither the size nor the time of a request's head, and refuses one outside our envelope."""
 
     _in_head = False
-    _head_bytes = 0
+    _held_bytes = 0
+    """Since the parser last gave anything up. Besides a head, they may be trailers."""
     _deadline: asyncio.TimerHandle | None = None
 
     def __init__(self, head_seconds: float, **uvicorns: Any) -> None:
@@ -50,27 +51,34 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def on_message_begin(self) -> None:
-        self._in_head, self._head_bytes = True, 0
+        self._in_head = True
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        self._in_head = False
+        self._in_head, self._held_bytes = False, 0
         self._lift_deadline()
         if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > MAX_HEAD_BYTES:
             self.send_400_response(TOO_LARGE)
             raise ValueError(TOO_LARGE)  # It stops the parser.
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        self._held_bytes = 0
+        super().on_body(body)
+
     def data_received(self, data: bytes) -> None:
+        self._held_bytes += len(data)
         super().data_received(data)
-        if self._in_head:
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES:
-                self.send_400_response(TOO_LARGE)
+        if self._held_bytes > MAX_HEAD_BYTES:
+            self.send_400_response(TOO_LARGE)
         # Any byte stops uvicorn's own timer, even one that begins no request.
         if not self._deadline and (self.cycle is None or self.cycle.response_complete):
-            late = f"a request's headers must arrive within {self._head_seconds:g} seconds"
-            self._deadline = self.loop.call_later(self._head_seconds, self.send_400_response, late)
+            self._deadline = self.loop.call_later(self._head_seconds, self._give_up)
+
+    def _give_up(self) -> None:
+        if self._in_head:
+            self.send_400_response(f"a request's headers must arrive within {self._head_seconds:g} seconds")
+        self.transport.close()
 
     def _lift_deadline(self) -> None:
         if self._deadline:

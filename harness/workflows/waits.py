@@ -21,17 +21,17 @@ from harness.workflows.execution import Execution
 
 async def child_run(execution: Execution, request: RunRequest, extras: Extras) -> RunInfo:
     """Start the run unless it exists, and wait for its end."""
-    world = execution.world
-    while True:
-        try:
-            run_id = await Starter(world).start_child(request, extras._replace(parent=execution.parent))
-            break
-        except StorageUnavailable:
-            await asyncio.sleep(RETRY_SECONDS)
+    world, run_id = execution.world, extras.run_id
     try:
+        while True:
+            with suppress(StorageUnavailable):
+                await Starter(world).start_child(request, extras._replace(parent=execution.parent))
+                break
+            await asyncio.sleep(RETRY_SECONDS)
         await world.endings.wait(run_id)
     except asyncio.CancelledError:
         if not execution.over:
+            await world.log.settled()  # Its start may be on its way to the disk.
             with suppress(HarnessError):
                 await Commands(world).stop(run_stream(execution.stream.tenant, run_id, run_id))
         raise

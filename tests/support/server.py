@@ -157,7 +157,6 @@ class Server:
         self.settings = {
             "PATH": os.environ["PATH"],
             "PYTHONPATH": os.environ.get("PYTHONPATH"),
-            "SSL_CERT_FILE": os.devnull,
             "HOME": self.user_home,
             "HARNESS_MODEL": "gpt-4.1-mini",
             "HARNESS_ADDR": "127.0.0.1:0",

@@ -72,7 +72,7 @@ class Threads:
             with _unless_refused("conversation_busy"):
                 return await self._start(message, if_busy="reject")
         for run in self._unfinished(message)[-1:]:
-            with _unless_refused("run_not_active", "steering_buffer_full"):
+            with _unless_refused("run_not_active", "steering_buffer_full", "insufficient_scope"):
                 return await self._steer(message, run)
         return await self._start(message)
 

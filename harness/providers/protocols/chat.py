@@ -15,7 +15,13 @@ from harness.providers.protocols.wire import PartialCall, Target, TokenDetails, 
 from harness.providers.schemas import typed
 
 GOOD_ENDINGS = {"stop", "tool_calls", "function_call", "length", "eos", "end_turn", "stop_sequence"}
-TRANSIENT_ENDINGS = {"error", "insufficient_system_resource", "network_error"}
+TRANSIENT_ENDINGS = {
+    "error",
+    "insufficient_system_resource",
+    "network_error",
+    "aborted",
+    "function_call_filter: MALFORMED_FUNCTION_CALL",
+}
 # Gemini refuses a call without its signature, unless it is marked as another model's.
 FOREIGN_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
