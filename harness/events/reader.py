@@ -1,7 +1,7 @@
 """Reading committed events. Each read is one short statement, so no reader holds a transaction."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from sqlite3 import Connection
@@ -94,6 +94,13 @@ class Reader:
                 if size >= PAGE_CHARACTERS or len(records) == PAGE_EVENTS:
                     break
         return records
+
+    def records(self, stream: Stream) -> Iterator[Record]:
+        """The whole stream, a page at a time."""
+        seq = 0
+        while page := self.page(stream, seq):
+            yield from page
+            seq = page[-1].seq + 1
 
     def first(self, stream: Stream) -> Fact | None:
         return self.at(stream, 0)

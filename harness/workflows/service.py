@@ -1,12 +1,11 @@
 """Starting, resuming and reading workflow runs, as far as the caller may."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
 from msgspec.structs import asdict, replace
-from sqlite_utils import Database
 
 from harness import clock
 from harness.agent.admission import admit, make_spec
@@ -129,7 +128,7 @@ class Workflows:
     async def describe_steps(self, row: WorkflowRow) -> StepsRun:
         run = self.describe(row)
         run = replace(run, status="waiting_for_checkpoint") if run.checkpoint_id else run
-        return await self._log.query_aside(lambda db: _with_steps(run, _records(db, row.stream)))
+        return await self._log.query_aside(lambda db: _with_steps(run, Reader(db.conn).records(row.stream)))
 
     async def ending(self, caller: Caller, run_id: str) -> None:
         if not await self._log.wait_until(
@@ -142,7 +141,7 @@ class Workflows:
         return within(parent, make_spec(with_defaults_of(parent, RunRequest(), ""), self._world, caller, stream))
 
 
-def _with_steps(run: WorkflowRun, records: Sequence[Record]) -> StepsRun:
+def _with_steps(run: WorkflowRun, records: Iterable[Record]) -> StepsRun:
     steps: dict[str, StepInfo] = {}
     current = checkpoint = ""
     for record in records:
@@ -160,10 +159,3 @@ def _with_steps(run: WorkflowRun, records: Sequence[Record]) -> StepsRun:
     return StepsRun(
         **asdict(run), current_step_id=current, current_checkpoint_id=checkpoint, steps=[*steps.values()] or None
     )
-
-
-def _records(db: Database, stream: Stream) -> list[Record]:
-    records: list[Record] = []
-    while page := Reader(db.conn).page(stream, len(records)):
-        records += page
-    return records

@@ -78,16 +78,14 @@ class Rollout(Struct, frozen=True):
 
 
 def export(db: Database, run: Stream) -> bytes:
-    reader, lines, seq = Reader(db.conn), [], 0
+    lines = []
     with db.atomic():
-        while records := reader.page(run, seq):
-            for record in records:
-                line = _line(record)
-                if record.seq == 0:
-                    line["data"]["tenant_id"] = run.tenant
-                    line["harness"] = Header(FORMAT, run.name, transcript_of(db, run).history(CUT_SHORT.output))
-                lines.append(msgspec.json.encode(line) + b"\n")
-            seq = records[-1].seq + 1
+        for record in Reader(db.conn).records(run):
+            line = _line(record)
+            if record.seq == 0:
+                line["data"]["tenant_id"] = run.tenant
+                line["harness"] = Header(FORMAT, run.name, transcript_of(db, run).history(CUT_SHORT.output))
+            lines.append(msgspec.json.encode(line) + b"\n")
     if not lines:
         raise HarnessError("not_found", f'run "{run.name}" not found')
     return b"".join(lines)
